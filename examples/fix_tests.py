@@ -1,0 +1,1 @@
+"""Fix failing tests."""

@@ -1,0 +1,1 @@
+"""Durable workflows over coding agents, written as plain Python."""

@@ -1,0 +1,1 @@
+"""Conversations with coding agents: turns, typed answers and policy, above the drivers."""

@@ -1,0 +1,67 @@
+"""Errors, and the signals that unwind a flow without being errors."""
+
+from __future__ import annotations
+
+
+class SegueError(Exception):
+    """The base of every error that Segue raises. `code` is stable; the message is for people."""
+
+    code = "error"
+
+
+class UsageError(SegueError):
+    """Segue was called in a way that cannot work. The command line exits 2 for these."""
+
+    code = "usage"
+
+
+class NotRecordable(SegueError):
+    """A value would not come back from the journal as it went in."""
+
+    code = "not_recordable"
+
+
+class JournalError(SegueError):
+    """The journal cannot be read or written."""
+
+    code = "journal"
+
+
+class RunBusy(SegueError):
+    """Another process owns the run."""
+
+    code = "run_busy"
+
+
+class TimedOut(SegueError):
+    """A turn, command or question passed its time limit."""
+
+    code = "timed_out"
+
+
+class StartFailed(SegueError):
+    """A program could not be started."""
+
+    code = "start_failed"
+
+
+class Unwind(BaseException):
+    """Ends a branch early. Not an `Exception`, so that a flow's handlers let it pass."""
+
+    status = "stopped"
+
+
+class Stopped(Unwind):
+    """The run was told to stop."""
+
+
+class Waiting(Unwind):
+    """The branch needs a person, and nobody is attached."""
+
+    status = "waiting"
+
+
+class Cancelled(Unwind):
+    """A sibling failed under `parallel(errors="cancel")`."""
+
+    status = "cancelled"

@@ -1,0 +1,1 @@
+"""Shapes of agent work, built on public names only."""
