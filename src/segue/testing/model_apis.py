@@ -1,0 +1,182 @@
+"""The two model APIs that the agent programs call: Anthropic Messages and OpenAI Responses."""
+
+from __future__ import annotations
+
+import json
+import time
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+Json = dict[str, Any]
+
+INPUT, CACHED, OUTPUT = 100, 40, 10
+"""The tokens that every model call reports. `INPUT` leaves out the cached ones."""
+
+
+class Message(NamedTuple):
+    """One piece of the history. A `call` has the tool's name for its text, and a `result` its output."""
+
+    role: Literal["user", "assistant", "call", "result"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Request:
+    """One model call, in the same shape whichever API carried it."""
+
+    api: Literal["anthropic", "responses"]
+    model: str
+    instructions: str
+    """The system prompt and every developer message."""
+    history: list[Message]
+    """Oldest first. The agents add `user` messages of their own, such as the date."""
+    tools: dict[str, Json]
+    body: Json
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What the model says: text, a tool call, or text and then a call."""
+
+    text: str | None = None
+    tool: str | None = None
+    args: Json | str = ""
+
+
+def parse(api: Literal["anthropic", "responses"], body: Json) -> Request:
+    items = body.get("messages") or body.get("input") or []
+    instructions = [body.get("system") or body.get("instructions")]
+    instructions += [item.get("content") for item in items if item.get("role") in ("system", "developer")]
+    # Codex declares some of its tools among the messages.
+    specs = [spec for holder in (body, *items) for spec in holder.get("tools") or []]
+    return Request(
+        api=api,
+        model=body["model"],
+        instructions="\n".join(_text(part) for part in instructions if part),
+        history=[message for item in items for message in _messages(item)],
+        tools=dict(_tools(specs)),
+        body=body,
+    )
+
+
+def render(request: Request, reply: Reply) -> tuple[Json, list[Json]]:
+    """The reply as one document, and as a stream of events."""
+    return _anthropic(request, reply) if request.api == "anthropic" else _responses(request, reply)
+
+
+def _text(content: str | list[Json] | None) -> str:
+    return content if isinstance(content, str) else "\n".join(part.get("text", "") for part in content or [])
+
+
+def _messages(item: Json) -> Iterator[Message]:
+    kind, role = item.get("type", ""), item.get("role")
+    if kind.endswith("_call_output"):
+        yield Message("result", _text(item["output"]))
+    elif kind.endswith("_call"):
+        yield Message("call", item.get("name") or "")
+    elif role in ("user", "assistant"):
+        content = item["content"]
+        for part in [{"text": content}] if isinstance(content, str) else content:
+            if part.get("type") == "tool_result":
+                yield Message("result", _text(part.get("content")))
+            elif part.get("type") == "tool_use":
+                yield Message("call", part["name"])
+            elif "text" in part:
+                yield Message(role, part["text"])
+
+
+def _tools(specs: list[Json]) -> Iterator[tuple[str, Json]]:
+    for spec in specs:
+        if spec.get("type") == "namespace":
+            yield from ((tool["name"], {**tool, "namespace": spec["name"]}) for tool in spec["tools"])
+        else:
+            yield spec.get("name") or spec["type"], spec
+
+
+def _id(prefix: str) -> str:
+    return f"{prefix}_{uuid.uuid4().hex[:24]}"
+
+
+def _halves(text: str) -> list[str]:
+    """Text streams in two pieces, so that a reader that keeps only one is caught."""
+    middle = len(text) // 2
+    return [half for half in (text[:middle], text[middle:]) if half]
+
+
+def _anthropic(request: Request, reply: Reply) -> tuple[Json, list[Json]]:
+    content: list[Json] = []
+    events: list[Json] = []
+
+    def add(block: Json, empty: Json, deltas: list[Json]) -> None:
+        at = {"index": len(content)}
+        content.append(block)
+        events.append({"type": "content_block_start", **at, "content_block": block | empty})
+        events.extend({"type": "content_block_delta", **at, "delta": delta} for delta in deltas)
+        events.append({"type": "content_block_stop", **at})
+
+    if reply.text is not None:
+        deltas = [{"type": "text_delta", "text": half} for half in _halves(reply.text)]
+        add({"type": "text", "text": reply.text}, {"text": ""}, deltas)
+    if reply.tool:
+        call = {"type": "tool_use", "id": _id("toolu"), "name": reply.tool, "input": reply.args}
+        add(call, {"input": {}}, [{"type": "input_json_delta", "partial_json": json.dumps(reply.args)}])
+
+    usage = {
+        "input_tokens": INPUT,
+        "cache_read_input_tokens": CACHED,
+        "cache_creation_input_tokens": 0,
+        "output_tokens": OUTPUT,
+    }
+    head = {"id": _id("msg"), "type": "message", "role": "assistant", "model": request.model}
+    stop = {"stop_reason": "tool_use" if reply.tool else "end_turn", "stop_sequence": None}
+    opened: Json = {**head, "content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
+    return {**head, **stop, "content": content, "usage": usage}, [
+        {"type": "message_start", "message": opened},
+        *events,
+        {"type": "message_delta", "delta": stop, "usage": usage},
+        {"type": "message_stop"},
+    ]
+
+
+def _responses(request: Request, reply: Reply) -> tuple[Json, list[Json]]:
+    output: list[Json] = []
+    events: list[Json] = []
+
+    def add(item: Json, empty: Json, deltas: list[str]) -> None:
+        at = {"output_index": len(output)}
+        part = {**at, "item_id": item["id"], "content_index": 0}
+        output.append(item)
+        events.append({"type": "response.output_item.added", **at, "item": item | empty})
+        events.extend({"type": "response.output_text.delta", **part, "delta": delta} for delta in deltas)
+        events.append({"type": "response.output_item.done", **at, "item": item})
+
+    if reply.text is not None:
+        content = [{"type": "output_text", "text": reply.text, "annotations": []}]
+        message = {"type": "message", "id": _id("msg"), "role": "assistant", "content": content}
+        add({**message, "status": "completed"}, {"content": []}, _halves(reply.text))
+    if reply.tool:
+        call: Json = {"id": _id("fc"), "call_id": _id("call"), "name": reply.tool, "status": "completed"}
+        if isinstance(reply.args, str):
+            call |= {"type": "custom_tool_call", "input": reply.args}
+        else:
+            call |= {"type": "function_call", "arguments": json.dumps(reply.args)}
+        if namespace := request.tools[reply.tool].get("namespace"):
+            call["namespace"] = namespace
+        add(call, {}, [])
+
+    usage = {
+        "input_tokens": INPUT + CACHED,
+        "input_tokens_details": {"cached_tokens": CACHED},
+        "output_tokens": OUTPUT,
+        "output_tokens_details": {"reasoning_tokens": 0},
+        "total_tokens": INPUT + CACHED + OUTPUT,
+    }
+    head = {"id": _id("resp"), "object": "response", "created_at": int(time.time()), "model": request.model}
+    whole = {**head, "status": "completed", "output": output, "usage": usage}
+    return whole, [
+        {"type": "response.created", "response": {**head, "status": "in_progress", "output": []}},
+        *events,
+        {"type": "response.completed", "response": whole},
+    ]

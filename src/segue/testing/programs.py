@@ -1,0 +1,113 @@
+"""The real agent programs, set apart from the user's login and settings and pointed at a scripted model."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from segue.agents.errors import AgentMissing
+from segue.core.errors import UsageError
+from segue.testing.model_server import ModelServer
+
+# For each program: the wheel that carries it, that wheel's package, and the folder inside.
+_WHEELS = {
+    "claude": ("claude-agent-sdk", "claude_agent_sdk", "_bundled"),
+    "codex": ("openai-codex-cli-bin", "codex_cli_bin", "bin"),
+}
+
+_CODEX_CONFIG = """\
+model_provider = "scripted"
+check_for_update_on_startup = false
+analytics.enabled = false
+feedback.enabled = false
+features.plugins = false
+features.unbounded_connection_retries = false
+
+[model_providers.scripted]
+name = "scripted"
+base_url = "{url}/v1"
+wire_api = "responses"
+env_key = "SCRIPTED_API_KEY"
+request_max_retries = 0
+stream_max_retries = 0
+"""
+
+
+@dataclass(frozen=True)
+class Isolated:
+    """An agent program that can reach no account, and so can cost nothing."""
+
+    name: str
+    program: Path
+    home: Path
+    environ: dict[str, str]
+    """A whole environment. Use it in place of `os.environ`, never on top of it."""
+
+
+def isolated(name: str, server: ModelServer, home: Path) -> Isolated:
+    """Set up `claude` or `codex` in the scratch folder `home`. It retries no failed model call."""
+    if name not in _WHEELS:
+        raise UsageError(f"There is no test program for {name!r}. Choose one of: {', '.join(_WHEELS)}.")
+    home = home.resolve()
+    for folder in ("bin", "tmp"):
+        (home / folder).mkdir(parents=True, exist_ok=True)
+    program = _link(_bundled(name), home / "bin")
+    provider = _claude(server, home) if name == "claude" else _codex(server, home)
+    return Isolated(name, program, home, _bare_environ(home) | provider)
+
+
+def _bundled(name: str) -> Path:
+    wheel, package, folder = _WHEELS[name]
+    spec = importlib.util.find_spec(package)
+    found = spec and spec.origin and shutil.which(name, path=Path(spec.origin).parent / folder)
+    if not found:
+        raise AgentMissing(f"Testing with the real {name} needs its wheel. Run: pip install {wheel}")
+    return Path(found)
+
+
+def _link(program: Path, folder: Path) -> Path:
+    if os.name == "nt":  # Symbolic links need a privilege there.
+        link = folder / f"{program.stem}.cmd"
+        link.write_text(f'@"{program}" %*\n', encoding="utf-8")
+    else:
+        link = folder / program.name
+        link.unlink(missing_ok=True)
+        link.symlink_to(program)
+    return link
+
+
+def _bare_environ(home: Path) -> dict[str, str]:
+    path = [str(home / "bin"), os.path.dirname(sys.executable)]
+    if git := shutil.which("git"):
+        path.append(os.path.dirname(git))
+    environ = {"HOME": str(home), "TMPDIR": str(home / "tmp")}
+    if os.name == "nt":
+        environ |= {key: os.environ[key] for key in ("SYSTEMROOT", "COMSPEC", "PATHEXT")}
+        environ |= dict.fromkeys(("USERPROFILE", "APPDATA", "LOCALAPPDATA"), str(home))
+        environ |= dict.fromkeys(("TEMP", "TMP"), str(home / "tmp"))
+        path.append(os.path.join(environ["SYSTEMROOT"], "System32"))
+    else:
+        path += ["/usr/bin", "/bin"]
+    return environ | {"PATH": os.pathsep.join(dict.fromkeys(path))}
+
+
+def _claude(server: ModelServer, home: Path) -> dict[str, str]:
+    return {
+        "ANTHROPIC_BASE_URL": server.url,
+        "ANTHROPIC_API_KEY": "dummy-key-for-tests",
+        "CLAUDE_CONFIG_DIR": str(home / ".claude"),
+        "CLAUDE_CODE_TMPDIR": str(home / "tmp"),
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "CLAUDE_CODE_MAX_RETRIES": "0",
+    }
+
+
+def _codex(server: ModelServer, home: Path) -> dict[str, str]:
+    folder = home / ".codex"
+    folder.mkdir(exist_ok=True)
+    (folder / "config.toml").write_text(_CODEX_CONFIG.format(url=server.url), encoding="utf-8")
+    return {"CODEX_HOME": str(folder), "SCRIPTED_API_KEY": "dummy-key-for-tests"}
