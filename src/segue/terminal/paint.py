@@ -1,0 +1,77 @@
+"""Styled lines as a terminal's characters: colours, widths and wrapping."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import TextIO
+
+from rich.cells import cell_len, set_cell_size
+from rich.console import Console
+from rich.style import Style
+from rich.text import Text
+
+from segue.terminal.text import BAR, Line, plain
+
+WIDEST = 110
+
+
+class Painter:
+    """Paints for one stream. If that is no terminal, the text is plain and unwrapped."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._console = console = Console(file=stream)
+        self.animates = console.is_terminal and not (console.is_dumb_terminal or console.legacy_windows)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The columns that we use, and the rows. The last column is left alone, as writing there wraps."""
+        columns = rows = 0
+        # Ask the terminal first: COLUMNS and LINES do not follow a resize.
+        with suppress(OSError, ValueError):
+            columns, rows = os.get_terminal_size(self._stream.fileno())
+        if not (columns and rows):
+            columns, rows = self._console.size if self.animates else (100, 25)
+        return max(min(columns - 1, WIDEST), 1), rows
+
+    def line(self, line: Line) -> str:
+        return "".join(self._style(style).render(text) if style else text for text, style in line)
+
+    def lines(self, lines: Iterable[Line]) -> str:
+        if not self.animates:
+            return plain(lines)
+        width = self.size[0]
+        return "".join(f"{self.line(part)}\n" for line in lines for part in self._wrap(line, width))
+
+    def _style(self, name: str) -> Style:
+        style = Style.parse(name if self.animates else "none")
+        return style.without_color if self._console.no_color else style
+
+    def _wrap(self, line: Line, width: int) -> Iterator[Line]:
+        """Wrap quoted text behind its bar. The terminal wraps the rest, so a command stays in one piece."""
+        margin = width_of(line[:-1])
+        if line[-2:-1] != [BAR] or width_of(line) <= width or width - margin < 10:
+            yield line
+            return
+        *lead, (text, style) = line
+        for part in Text(text).wrap(self._console, width - margin):
+            yield [*lead, (part.plain.rstrip(), style)]
+            lead = [(" " * (margin - len(BAR[0])), ""), BAR]
+
+
+def width_of(line: Line) -> int:
+    return sum(cell_len(text) for text, _ in line)
+
+
+def crop(line: Line, width: int) -> Line:
+    if width_of(line) <= width:
+        return line
+    kept: Line = []
+    for text, style in line:
+        if cell_len(text) >= width:
+            return [*kept, (set_cell_size(text, width - 1) + "…" if width > 0 else "", style)]
+        kept.append((text, style))
+        width -= cell_len(text)
+    return kept

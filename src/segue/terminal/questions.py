@@ -1,0 +1,126 @@
+"""The words for what a run asks of a person: a question, or consent to a plan."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from segue.terminal.text import (
+    Event,
+    Line,
+    as_text,
+    cost,
+    count,
+    dotted,
+    excerpt,
+    indent,
+    mark,
+    moment,
+    one_line,
+)
+
+LISTED = 10
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
+_KINDS = {"agent": "turn"}
+_SCALARS = {"string": "text", "integer": "a whole number", "number": "a number", "boolean": "y or n"}
+
+
+def question_lines(question: Event) -> list[Line]:
+    """The question and how to answer it. It is never clipped: nobody should approve what they did not see."""
+    first, *rest = excerpt(question["text"], None)
+    schema = question.get("schema") or {}
+    body: list[Line] = [[(line, "")] for line in rest]
+    for number, option in enumerate(schema.get("enum", ()), 1):
+        body.append([(f"{number:>2}  ", "cyan"), (one_line(as_text(option)), "")])
+    terms = f"Answer with {_expected(schema)}."
+    default = one_line(as_text(question["default"])) if "default" in question else None
+    if deadline := question.get("deadline"):
+        outcome = "the question times out" if default is None else f"the answer will be: {default}"
+        terms += f" At {moment(deadline)} {outcome}"
+    elif default is not None:
+        terms += f" Default: {default}"
+    return [[mark("waiting"), (first, "bold")], *indent([*body, [(terms, "dim")]])]
+
+
+def _expected(schema: dict[str, Any]) -> str:
+    if "enum" in schema:
+        return "an option or its number"
+    if not schema:
+        return "text"
+    return _SCALARS.get(str(schema.get("type"))) or f"JSON: {one_line(_shape(schema, schema), 600)}"
+
+
+def _shape(schema: Any, root: dict[str, Any], depth: int = 0) -> str:
+    """A JSON Schema as a sketch, such as `{"name": string, "tags"?: [string, ...]}`."""
+    if not isinstance(schema, dict) or depth > 5:
+        return "..."
+
+    def inner(part: Any) -> str:
+        return _shape(part, root, depth + 1)
+
+    if "$ref" in schema:
+        return inner(root.get("$defs", {}).get(schema["$ref"].rpartition("/")[2]))
+    if "enum" in schema:
+        return " | ".join(f'"{item}"' if isinstance(item, str) else as_text(item) for item in schema["enum"])
+    if choices := schema.get("anyOf") or schema.get("oneOf"):
+        return " | ".join(map(inner, choices))
+    if "properties" in schema:
+        required = schema.get("required", ())
+        fields = (f'"{k}"{"" if k in required else "?"}: {inner(v)}' for k, v in schema["properties"].items())
+        return "{" + ", ".join(fields) + "}"
+    if "items" in schema:
+        return f"[{inner(schema['items'])}, ...]"
+    kind = schema.get("type", "any")
+    return kind if isinstance(kind, str) else " | ".join(kind)
+
+
+def plan_lines(plan: Event) -> list[Line]:
+    """Which finished work a resume would drop, why, and at what cost."""
+    lines: list[Line] = []
+    if dropped := plan.get("dropped"):
+        spent = cost(plan.get("usage"))
+        title = f"{count(len(dropped), 'finished step')} would be dropped"
+        lines.append([(title, "bold"), (f", at a cost of {spent}:" if spent else ":", "")])
+        lines += indent([*map(_dropped, dropped[:LISTED]), *more(dropped)])
+    else:
+        lines.append([("No finished work would be dropped so far.", "")])
+    if changes := plan.get("changes"):
+        lines += [[], [("Why:", "bold")]]
+        for change in changes[:LISTED]:
+            lines += indent([[(f"{one_line(change['name'])}: {one_line(change['why'], 400)}", "")]])
+            diff = excerpt(change["diff"], 30) if change.get("diff") else []
+            lines += indent(([(line, _DIFF_STYLES.get(line[:1], ""))] for line in diff), 4)
+        lines += indent(more(changes))
+    notes = _plan_notes(plan)
+    return [*lines, [], *notes] if notes else lines
+
+
+def _dropped(step: Event) -> Line:
+    facts = dotted(_KINDS.get(step["kind"], step["kind"]), cost(step.get("usage")))
+    return [(f"{step['step_id']:>4}  ", "dim"), (one_line(step["name"]), ""), (f"  {facts}", "dim")]
+
+
+def _plan_notes(plan: Event) -> list[Line]:
+    notes: list[Line] = []
+    if plan.get("files"):
+        notes.append([("Changed source: ", "dim"), (_names(plan["files"]), "")])
+    elif plan.get("changes") and "--from" not in plan.get("flags", ()):
+        notes.append([("No source file changed, so the likely cause is a clock, a random value", "yellow")])
+        notes.append([("or a file read outside a step. Move that into a @step.", "yellow")])
+    if plan.get("next"):
+        notes.append([("Would run first: ", "dim"), (_names(plan["next"]), "")])
+    if (unchecked := plan.get("unchecked")) and unchecked["steps"]:
+        spent = cost(unchecked.get("usage"))
+        steps = count(unchecked["steps"], "later step") + (f" ({spent})" if spent else "")
+        notes.append([("Not yet checked: ", "dim"), (f"{steps}, which may be dropped too", "")])
+    return notes
+
+
+def _names(names: Sequence[str]) -> str:
+    rest = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
+    return ", ".join(one_line(name, 80) for name in names[:5]) + rest
+
+
+def more(items: Sequence[object]) -> list[Line]:
+    """The line that ends a list of which only the first `LISTED` were shown."""
+    return [[(f"… and {len(items) - LISTED:,} more", "dim")]] if len(items) > LISTED else []

@@ -1,0 +1,108 @@
+"""A recorded run as a still picture, or one of its steps in full."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable
+from typing import TextIO
+
+from segue.core.errors import UsageError
+from segue.terminal.outline import Detail, outline
+from segue.terminal.paint import Painter
+from segue.terminal.rows import Layout
+from segue.terminal.summary import error_lines, summary
+from segue.terminal.text import Event, Line, as_text, dotted, indent, mark, one_line, quote, usage_of, write
+from segue.terminal.tree import Span, Tree
+from segue.terminal.wording import body, headline
+
+_ROWS = 150
+_FOLDED = (
+    Detail(),
+    Detail(finished=30),
+    Detail(finished=10),
+    Detail(finished=10, depth=2),
+    Detail(finished=5, depth=1),
+)
+
+
+def show(events: Iterable[Event], status: str, stream: TextIO, *, everything: bool = False) -> None:
+    """Write the latest attempt's tree and summary. A huge tree is folded, but never its failures."""
+    tree, now, closed = Tree(), 0.0, set()
+    for event in events:
+        tree.apply(event)
+        now = event["ts"]
+        if event["type"] == "question_closed" and tree.root.end:
+            closed.add(event["question_id"])
+    if not tree.root.start:
+        raise UsageError("This run has not recorded anything yet.")
+    if status == "running":
+        now = time.time()
+    painter = Painter(stream)
+    lines = _picture(tree.root, status, now, painter.size[0], everything)
+    write(stream, painter.lines([*lines, [], *summary(_ending(tree, status, now, closed))]))
+
+
+def _picture(root: Span, status: str, now: float, width: int, everything: bool) -> list[Line]:
+    rows = list(outline(root, [Detail()] if everything else _FOLDED, _ROWS, width))
+    ids = [str((row.span and row.span.step_id) or "") for row in rows]
+    margin = max(2, *map(len, ids))
+    open_mark = mark("running" if status == "running" else "interrupted")
+    layout = Layout(width - margin - 2, now, open_mark, usage=bool(root.tokens))
+    return [[(f"{id:>{margin}}  ", "dim"), *layout.draw(row)] for id, row in zip(ids, rows, strict=True)]
+
+
+def _ending(tree: Tree, status: str, now: float, closed: set[str]) -> Event:
+    """The attempt's `run_done` event as things stand now, or a stand-in if it has none."""
+    root, usage = tree.root, tree.usage
+    if root.end and status not in ("running", "interrupted"):
+        questions = [q for q in root.end.get("questions") or () if q["question_id"] not in closed]
+        return {**root.end, "status": status, "questions": questions}
+    return {
+        "run_id": root.start["run_id"],
+        "status": status,
+        "elapsed_ms": root.seconds(now) * 1000,
+        "ran": root.ran,
+        "reused": root.reused,
+        "usage": {"input": usage.tokens, "usd": usage.usd},
+    }
+
+
+def show_step(events: Iterable[Event], step_id: int | str, stream: TextIO) -> None:
+    """Write one step with nothing clipped. Raises `UsageError` if the run has no such step."""
+    tree, step, run_id = Tree(keep=0), None, "RUN"
+    story: list[Line] = []
+    streamed: list[str] = []
+    fate: list[Line] = []
+    usage = None
+    for event in events:
+        span, run_id = tree.apply(event), event["run_id"]
+        if event is span.start and str(event.get("span_id")) == str(step_id):
+            step = span
+        if step and event["type"] == "retired" and step.step_id in event["steps"]:
+            fate = quote("retired", f"It will not be reused: {event['why']}", None, "yellow")
+        elif span is step:
+            # The error is left for the end, where it has its frames.
+            story += [] if event is span.end else body(event, span, verbose=True)
+            usage = event.get("usage", usage)
+            if event["type"] == "agent_progress":
+                streamed.append(event["text"] if event["kind"] == "text" else "")
+    if step is None or step.step_id is None:
+        raise UsageError(f"This run has no step {one_line(step_id)}. To list its steps: segue show {run_id}")
+    place = dotted(f"step {step.step_id}", step.branch, None if step.end else "not finished")
+    lines = [headline(step), [(f"  {place}", "dim")], [], *story, *_result(step, "".join(streamed))]
+    if (spent := usage_of(usage)).tokens:
+        counts = f"{spent.input:,} in, {spent.output:,} out"
+        counts += f", {spent.cache_read:,} read from cache, {spent.cache_write:,} written to cache"
+        lines += quote("tokens", counts, None)
+    lines += fate
+    if step.end and step.end.get("error"):
+        lines += [[], *indent(error_lines(step.end["error"], None))]
+    write(stream, Painter(stream).lines(lines))
+
+
+def _result(step: Span, streamed: str) -> list[Line]:
+    end = step.end or {}
+    texts = {"answer": end.get("answer"), "output": end.get("output")}
+    if texts["answer"] is None:
+        texts["so far"] = streamed
+    return [line for label, text in texts.items() if text for line in quote(label, as_text(text), None)]

@@ -1,0 +1,138 @@
+"""The closing summary: how the attempt ended, what it cost, and what to type next."""
+
+from __future__ import annotations
+
+import shlex
+
+from segue.terminal.questions import LISTED, more, plan_lines, question_lines
+from segue.terminal.text import (
+    Event,
+    Line,
+    cost,
+    count,
+    dotted,
+    duration,
+    excerpt,
+    indent,
+    mark,
+    one_line,
+    plain,
+)
+
+
+def summary(done: Event) -> list[Line]:
+    """From a `run_done` event. For a run that has none, the status may be `running` or `interrupted`."""
+    lines = [_headline(done), *indent(_totals(done))]
+    for section in [*_explanations(done), _next(done)]:
+        lines += [[], *indent(section)]
+    return lines
+
+
+def format_error(error: Event) -> str:
+    """An event's `error` as plain text: the user's own frames, then the message."""
+    return plain(error_lines(error)).rstrip("\n")
+
+
+def error_lines(error: Event, limit: int | None = 60) -> list[Line]:
+    trace = error.get("trace") or []
+    lines: list[Line] = []
+    if limit and len(trace) > LISTED:
+        lines.append([(f"… {count(len(trace) - LISTED, 'earlier frame')}", "dim")])
+        trace = trace[-LISTED:]
+    for frame in trace:
+        place = f"{one_line(frame['file'], 400)}:{frame['line']}"
+        lines.append([(place, "cyan"), (f" in {one_line(frame['function'])}", "dim")])
+        if frame.get("text"):
+            lines.append([(f"    {one_line(frame['text'])}", "")])
+    first, *rest = excerpt(error.get("message") or "", limit)
+    lines.append([(one_line(error["type"]), "bold red"), (f": {first}" if first else "", "")])
+    return lines + [[(line, "")] for line in rest]
+
+
+def _is_preview(done: Event) -> bool:
+    return bool(done.get("dry_run") and done.get("plan"))
+
+
+def _headline(done: Event) -> Line:
+    status, run = done["status"], f"run {one_line(done['run_id'])}"
+    if _is_preview(done):
+        return [mark("running"), ("Preview of a resume", "bold"), (f"  {run} · nothing was changed", "")]
+    symbol = mark(status)
+    title, run = (f"Dry run {status}", "") if done.get("dry_run") else (status.capitalize(), run)
+    facts = dotted(run, duration(done.get("elapsed_ms", 0) / 1000))
+    return [symbol, (title, f"bold {symbol[1]}"), (f"  {facts}", "")]
+
+
+def _totals(done: Event) -> list[Line]:
+    ran, reused, saved = done.get("ran", 0), done.get("reused", 0), cost(done.get("saved"))
+    steps = f"{reused:,} would be reused" if _is_preview(done) else f"{ran:,} ran, {reused:,} reused"
+    totals = {
+        "Reason": one_line(done.get("reason") or "", 400),
+        "Steps": steps,
+        "Usage": cost(done.get("usage")),
+        "Saved": saved and f"{saved}, by reuse",
+    }
+    return [[(f"{label:<8}", "dim"), (value, "")] for label, value in totals.items() if value]
+
+
+def _open_questions(done: Event) -> list[Event]:
+    """Consent is left out, as it is given with a flag."""
+    return [q for q in done.get("questions") or () if not (q.get("plan") and done.get("plan"))]
+
+
+def _explanations(done: Event) -> list[list[Line]]:
+    sections = [error_lines(done["error"])] if done.get("error") else []
+    if failures := done.get("failures"):
+        items: list[Line] = []
+        for failure in failures[:LISTED]:
+            error = failure["error"]
+            items.append([mark("failed"), (one_line(failure["name"]), "")])
+            items += indent(error_lines({**error, "trace": (error.get("trace") or [])[-1:]}, 4), 4)
+        sections.append([[(f"{count(len(failures), 'item')} failed:", "bold")], *items, *more(failures)])
+    if done.get("plan"):
+        sections.append(plan_lines(done["plan"]))
+    questions = _open_questions(done)
+    for question in questions[:LISTED]:
+        first, *rest = question_lines(question)
+        label = f"  question {one_line(question['question_id'])}" if len(questions) > 1 else ""
+        sections.append([[*first, (label, "dim")], *rest])
+    return [*sections, more(questions)] if more(questions) else sections
+
+
+def _next(done: Event) -> list[Line]:
+    if done.get("dry_run") and not done.get("plan"):
+        return [[("Nothing was stored. To run it for real, repeat the command without --dry-run.", "")]]
+    lines: list[Line] = []
+    for purpose, verb, *flags in _commands(done):
+        # A command has its line to itself, so that it can be copied whole.
+        command = one_line(shlex.join(["segue", verb, done["run_id"], *map(str, flags)]), 2000)
+        lines += [[(f"{purpose}:", "dim")], [("  ", ""), (command, "bold cyan")]]
+    return lines
+
+
+def _commands(done: Event) -> list[tuple[str, ...]]:
+    """Each is its purpose, then the words after `segue` less the run's id."""
+    commands: list[tuple[str, ...]] = []
+    if plan := done.get("plan"):
+        flags = plan.get("flags") or ()
+        if _is_preview(done) and not plan.get("dropped"):
+            return [("Go on", "resume", *flags)]
+        commands.append(("Drop that work and go on", "resume", "--yes", *flags))
+        commands.append(("Or keep the branches that finished", "resume", "--keep-done", *flags))
+    questions = _open_questions(done)
+    for question in questions[:LISTED]:
+        which = ("--question", question["question_id"]) if len(questions) > 1 else ()
+        purpose = f"Answer “{one_line(question['text'], 60)}”" if which else "Answer and go on"
+        commands.append((purpose, "answer", "VALUE", *which, "--resume"))
+    if commands:
+        return commands
+    match done["status"]:
+        case "completed":
+            return [("See every step", "show")]
+        case "running":
+            return [("Follow it", "logs", "-f")]
+        case "partial":
+            return [("Try the failed items again", "resume", "--retry-failed")]
+        case "failed":
+            return [("Fix the cause, then go on from where it failed", "resume")]
+    return [("Go on from where it left off", "resume")]

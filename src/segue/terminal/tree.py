@@ -1,0 +1,185 @@
+"""One attempt's spans as a tree, built from its events."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from segue.core.usage import Usage
+from segue.terminal.text import Event, one_line, usage_of
+
+STEPS = frozenset({"step", "command", "agent", "merge"})
+TAIL = 1000
+
+
+@dataclass(slots=True, eq=False)
+class Span:
+    """A step or a group. A group's counts and usage cover everything inside it."""
+
+    kind: str
+    name: str
+    start: Event
+    parent: Span | None = None
+    branch: str = ""
+    """The names of the branches that it is in, itself included."""
+    end: Event | None = None
+
+    running: dict[int, Span] = field(default_factory=dict)
+    finished: list[Span] = field(default_factory=list)
+    troubled: list[Span] = field(default_factory=list)
+    """Children that did not complete, or hold something that failed. They are not in `finished`."""
+    children_done: int = 0
+    children_failed: int = 0
+    children_reused: int = 0
+    child_error: object = None
+
+    ran: int = 0
+    reused: int = 0
+    tokens: int = 0
+    usd: float = 0.0
+    unpriced: int = 0
+
+    text: str = ""
+    """The tail of what it is streaming."""
+    activity: str = ""
+    corrections: int = 0
+    asking: bool = False
+
+    @property
+    def status(self) -> str:
+        """As in its `done` event, or `running`, or `reused` if it completed with no work done anew."""
+        if self.end is None:
+            return "running"
+        if self.end["status"] == "completed" and (self.end.get("kept") or (self.reused and not self.ran)):
+            return "reused"
+        return str(self.end["status"])
+
+    @property
+    def step_id(self) -> int | None:
+        if self.kind not in STEPS:
+            return None
+        return self.start.get("step_id") or self.start.get("span_id")
+
+    @property
+    def own_error(self) -> Event | None:
+        """Its error, unless that only passed through on the way up from a child."""
+        error = self.end.get("error") if self.end else None
+        return error if error and error.get("message") != self.child_error else None
+
+    @property
+    def usage(self) -> Usage:
+        """Totals only: the tokens are not told apart."""
+        return Usage(self.tokens, usd=None if self.unpriced else self.usd)
+
+    def seconds(self, now: float) -> float:
+        return float(self.end.get("elapsed_ms", 0) / 1000 if self.end else now - self.start.get("ts", now))
+
+    def upwards(self) -> Iterator[Span]:
+        span: Span | None = self
+        while span:
+            yield span
+            span = span.parent
+
+
+class Tree:
+    """With `keep`, a group remembers only so many finished children, and memory stays flat."""
+
+    def __init__(self, keep: int | None = None) -> None:
+        self.root = Span("run", "", {})
+        self.stopping = ""
+        self._keep = keep
+        self._open: dict[int | None, Span] = {}
+
+    @property
+    def usage(self) -> Usage:
+        """The whole run's, earlier attempts included."""
+        return usage_of(self.root.start.get("usage")) + self.root.usage
+
+    def apply(self, event: Event) -> Span:
+        """Take in an event. Returns the span that it opens, closes or happened in."""
+        kind, _, edge = event["type"].rpartition("_")
+        if edge == "started" and kind != "process":
+            return self._start(kind, event)
+        span = self._open.get(event.get("span_id"), self.root)
+        if edge == "done" and kind == span.kind:
+            self._finish(span, event)
+        else:
+            self._note(span, event)
+        return span
+
+    def _start(self, kind: str, event: Event) -> Span:
+        span = Span(kind, one_line(event.get("name") or kind), event)
+        if kind == "run":
+            self.root, self.stopping, self._open = span, "", {}
+            return span
+        span.parent = parent = self._open.get(event.get("parent_id"), self.root)
+        span.branch = parent.branch
+        if kind in ("branch", "node"):
+            span.branch = f"{parent.branch} › {one_line(span.name, 48)}".removeprefix(" › ")
+        self._open[event["span_id"]] = parent.running[event["span_id"]] = span
+        return span
+
+    def _finish(self, span: Span, event: Event) -> None:
+        span.end, span.text, span.activity = event, "", ""
+        if (parent := span.parent) is None:
+            return
+        del self._open[event["span_id"]], parent.running[event["span_id"]]
+        if span.kind in STEPS:
+            reused = bool(event.get("reused"))
+            for above in span.upwards():
+                above.reused += reused
+                above.ran += not reused
+            if event.get("usage"):
+                _spend(span, usage_of(event["usage"]))
+        status = span.status
+        parent.children_done += 1
+        parent.children_failed += status == "failed"
+        parent.children_reused += status == "reused"
+        if event.get("error"):
+            parent.child_error = event["error"].get("message")
+        troubled = span.troubled or event["status"] not in ("completed", "cancelled")
+        siblings = parent.troubled if troubled else parent.finished
+        siblings.append(span)
+        if self._keep is not None and len(siblings) > self._keep:
+            del siblings[0]
+
+    def _note(self, span: Span, event: Event) -> None:
+        match event["type"], event.get("kind"):
+            case "agent_progress", "text":
+                span.text = (span.text + event["text"][-TAIL:])[-TAIL:]
+                span.activity = ""
+            case "agent_progress", "usage":
+                _spend(span, usage_of(event["usage"]))
+            case "agent_progress", "tool" | "edit" | "denied" | "notice":
+                span.activity = one_line(activity(event))
+                span.text += "" if span.text.endswith("\n") else "\n"
+            case "command_progress", _:
+                span.text = event["text"][-TAIL:]
+            case "correction", _:
+                span.corrections += 1
+                span.text = ""
+            case "question" | "question_closed", _:
+                span.asking = event["type"] == "question"
+            case "stopping", _:
+                self.stopping = one_line(event.get("reason") or "asked to")
+
+
+def activity(event: Event) -> str:
+    """What an `agent_progress` event says that the agent is doing."""
+    if event["kind"] == "edit":
+        return "Edit " + ", ".join(event["paths"])
+    if event["kind"] == "notice":
+        return str(event["text"])
+    call = f"{event['tool']} {event.get('detail') or ''}".strip()
+    return f"{call} (refused: {event.get('reason')})" if event["kind"] == "denied" else call
+
+
+def _spend(turn: Span, total: Usage) -> None:
+    """A turn reports its total so far, so the groups above it get the difference."""
+    tokens = total.tokens - turn.tokens
+    usd = (total.usd or 0.0) - turn.usd
+    unpriced = (total.usd is None) - turn.unpriced
+    for span in turn.upwards():
+        span.tokens += tokens
+        span.usd += usd
+        span.unpriced += unpriced

@@ -1,0 +1,134 @@
+"""What each event says, in the words that all the views share."""
+
+from __future__ import annotations
+
+from segue.terminal.questions import plan_lines, question_lines
+from segue.terminal.text import (
+    Event,
+    Line,
+    as_text,
+    cost,
+    count,
+    dotted,
+    duration,
+    mark,
+    moment,
+    one_line,
+    quote,
+)
+from segue.terminal.tree import Span, activity
+
+_LOG_STYLES = {"warning": "yellow", "error": "red", "debug": "dim"}
+_PROGRESS = {"tool": "tool", "edit": "tool", "denied": "refused", "notice": "notice"}
+_CONVERSATIONS = {
+    "continued": "the conversation goes on from where it was interrupted",
+    "forked": "the conversation is forked at its last reused turn",
+    "rebuilt": "the conversation is rebuilt from the journal's transcript",
+}
+
+
+def facts(span: Span) -> str:
+    """What is worth knowing of a span, besides its name, time and usage."""
+    start, end, status = span.start, span.end or {}, span.status
+    if span.kind == "run":
+        attempt = start.get("attempt", 1)
+        run = "dry run" if start.get("dry_run") else f"run {one_line(start.get('run_id', ''))}"
+        return dotted(run, f"attempt {attempt}" if attempt > 1 else None)
+    reuse = "kept from an earlier version" if end.get("kept") else "reused"
+    return dotted(
+        one_line(f"{start['agent']} {end.get('model') or start.get('model') or ''}")
+        if start.get("agent")
+        else None,
+        "continued" if start.get("continued") else None,
+        f"until {moment(start['until'])}" if start.get("until") and not end else None,
+        f"exit {end['code']}" if end.get("code") else None,
+        count(span.corrections, "correction") if span.corrections else None,
+        f"{span.children_failed:,} failed" if span.children_failed else None,
+        reuse if status == "reused" or end.get("reused") else None,
+        status if status not in ("running", "completed", "reused", "failed") else None,
+    )
+
+
+def progress(span: Span) -> tuple[int, int] | None:
+    """How many children are done, of how many, for a group that said how many to expect."""
+    total = span.start.get("total") or span.start.get("planned")
+    return (span.children_done, max(total, span.children_done)) if total else None
+
+
+def headline(span: Span) -> Line:
+    """A span as it now stands, in one line."""
+    end, steps = span.end or {}, progress(span)
+    saved = cost(end.get("saved"))
+    details = dotted(
+        steps and (f"{steps[0]:,}/{steps[1]:,}" if end else f"{steps[1]:,} to do"),
+        facts(span),
+        duration(span.seconds(0)) if end and span.status != "reused" else None,
+        str(span.usage) if span.tokens or span.usd else None,
+        saved and f"saved {saved}",
+    )
+    return [mark(span.status), (title(span), "bold"), (f"  {details}", "dim")]
+
+
+def title(span: Span) -> str:
+    if span.kind == "command":
+        return f"$ {span.name}"
+    return f"{span.kind} {span.name}" if span.kind == "gate" and span.name != "gate" else span.name
+
+
+def body(event: Event, span: Span, *, verbose: bool = False) -> list[Line]:
+    """The texts that an event carries: a prompt, a tool call, an answer, a log message."""
+
+    def said(label: str, text: str, limit: int, style: str = "") -> list[Line]:
+        return quote(label, text, None if verbose else limit, style)
+
+    match event["type"]:
+        case "agent_started" if event.get("prompt"):
+            return said("prompt", event["prompt"], 8)
+        case "agent_progress" if label := _PROGRESS.get(event["kind"]):
+            text = activity(event) if verbose else one_line(activity(event), 240)
+            return quote(label, text, None, "dim" if label == "tool" else "yellow")
+        case "correction":
+            errors = said("correction", "\n".join(event["errors"]), 6, "yellow")
+            return said("rejected", as_text(event.get("answer", "")), 4, "dim") + errors
+        case "conversation":
+            return said("notice", _CONVERSATIONS.get(event["how"]) or event["how"], 1, "dim")
+        case "retry":
+            return said("retry", f"{span.name}: {error_text(event['error'])}", 4, "yellow")
+        case "log" if verbose or event["level"] != "debug":
+            label = "log" if event["level"] == "info" else one_line(event["level"], 10)
+            return said(label, event["message"], 20, _LOG_STYLES.get(event["level"], ""))
+        case "report":
+            return said("report", event.get("markdown") or as_text(event.get("value")), 60)
+        case "question":
+            plan = [*plan_lines(event["plan"]), []] if event.get("plan") else []
+            return plan + question_lines(event)
+        case "question_closed":
+            if "answer" in event:
+                return said("answered", as_text(event["answer"]), 8)
+            return said("question", "closed without an answer", 1, "dim")
+        case "retired":
+            steps = count(len(event["steps"]), "earlier step")
+            return said("dropped", f"{steps}: {event['why']}", 4, "yellow")
+        case "stopping":
+            return said("stopping", event.get("reason") or "", 4, "yellow")
+        case "process_started" if verbose:
+            return said("process", f"{event['program']} (pid {event['pid']})", 1, "dim")
+    return _outcome(event, span, verbose) if event is span.end and span.parent else []
+
+
+def _outcome(done: Event, span: Span, verbose: bool) -> list[Line]:
+    lines: list[Line] = []
+    if done.get("answer") is not None:
+        lines += quote("answer", as_text(done["answer"]), None if verbose else 20)
+    output, error = done.get("output") or "", span.own_error
+    # A failed command's error may quote the output already.
+    repeated = error and not verbose and output[-200:].strip() in (error.get("message") or "")
+    if output and (verbose or done.get("code") or error) and not repeated:
+        lines += quote("output", output, None if verbose else 8, "dim", tail=True)
+    if error:
+        lines += quote("error", error_text(error), None if verbose else 12, "red")
+    return lines
+
+
+def error_text(error: Event) -> str:
+    return f"{error['type']}: {error['message']}" if error.get("message") else str(error["type"])
