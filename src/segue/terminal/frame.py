@@ -13,7 +13,7 @@ from segue.terminal.tree import Tree
 KEEP = 12
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _LIVE = (
-    Detail(finished=6, troubled=3, depth=0, text=3),
+    Detail(finished=6, troubled=3, depth=0, text=2),
     Detail(finished=3, troubled=2, depth=0, text=2),
     Detail(finished=1, troubled=1, depth=0, text=2),
     Detail(finished=0, troubled=0, depth=0, text=2, compact=True),
@@ -54,8 +54,9 @@ def _running_unseen(rows: list[Row]) -> int:
 
 def _totals(tree: Tree) -> Line:
     root, usage = tree.root, tree.usage
+    earlier = " over all attempts" if usage.tokens > root.tokens else ""
     totals = dotted(
-        str(usage) if usage.tokens else None,
+        f"{usage}{earlier}" if usage.tokens else None,
         f"{root.ran:,} ran",
         f"{root.reused:,} reused" if root.reused else None,
     )

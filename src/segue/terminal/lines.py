@@ -59,21 +59,29 @@ class Lines:
         if span.kind == "step" and not (self._verbose or span.start.get("until")):
             self._write("")  # Most steps are quick, and one line at their end is enough.
             return
-        text = self._format(span, [headline(span), *body(span.start, span, verbose=self._verbose)])
-        if self._streak and span.kind not in STEPS:
-            self._held[span] = text
-        else:
+        text = self._tell(span, span.start)
+        if span.kind in STEPS or not self._streak:
             self._write(text)
+        elif self._streak < REUSED_IN_A_ROW:
+            write(self._stream, text)
+        else:
+            self._held[span] = text
 
     def _done(self, span: Span, event: Event) -> None:
-        if event.get("reused") and span.kind in STEPS and not self._verbose:
+        if self._verbose or event.get("kept"):
+            self._write(self._tell(span, event))
+        elif event.get("reused"):
             self._streak += 1
             if self._streak <= REUSED_IN_A_ROW:
-                write(self._stream, self._format(span, [headline(span)]))
-        elif span.status == "reused" and not (self._verbose or event.get("kept")):
+                write(self._stream, self._tell(span, event))
+        elif span.status == "reused":
             self._held.pop(span, None)
         else:
-            self._write(self._format(span, [headline(span), *body(event, span, verbose=self._verbose)]))
+            self._write(self._tell(span, event))
+
+    def _tell(self, span: Span, event: Event) -> str:
+        name = "branch" if span.kind == "branch" else ""  # Its own name is in the margin.
+        return self._format(span, [headline(span, name), *body(event, span, verbose=self._verbose)])
 
     def _format(self, span: Span, lines: list[Line]) -> str:
         return plain(lines, f"{self._clock}[{span.branch}] " if span.branch else self._clock)

@@ -96,7 +96,8 @@ def _notes(span: Span, room: int, width: int) -> list[Line]:
     notes: list[Line] = [[(line, "dim")] for line in _tail(span.text, room, max(width, 10))]
     if span.activity:
         notes.append([(span.activity, "cyan")])
-    return notes[-room:]
+    # A turn takes its full room from the start, so that the rows below it do not jump.
+    return notes[-room:] + [[]] * (room - len(notes) if span.kind == "agent" else 0)
 
 
 def _tail(text: str, room: int, width: int) -> list[str]:

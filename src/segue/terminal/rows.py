@@ -58,7 +58,7 @@ class Layout:
             return f"{elapsed:>8}"
         if not (span.tokens or span.usd):
             return f"{elapsed:>8}{'':20}"
-        price = "$?" if span.unpriced else f"${span.usd:.{3 if span.usd < 1 else 2}f}"
+        price = "$?" if span.unpriced else "<$0.01" if 0 < span.usd < 0.005 else f"${span.usd:.2f}"
         return f"{elapsed:>8}{_short(span.tokens):>7} tok{price:>9}"
 
 

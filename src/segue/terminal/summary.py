@@ -70,7 +70,7 @@ def _totals(done: Event) -> list[Line]:
         "Reason": one_line(done.get("reason") or "", 400),
         "Steps": steps,
         "Usage": cost(done.get("usage")),
-        "Saved": saved and f"{saved}, by reuse",
+        "Saved": saved and f"{saved} by reuse",
     }
     return [[(f"{label:<8}", "dim"), (value, "")] for label, value in totals.items() if value]
 

@@ -151,7 +151,7 @@ class Tree:
             case "agent_progress", "usage":
                 _spend(span, usage_of(event["usage"]))
             case "agent_progress", "tool" | "edit" | "denied" | "notice":
-                span.activity = one_line(activity(event))
+                span.activity = ("Refused: " if event["kind"] == "denied" else "") + one_line(activity(event))
                 span.text += "" if span.text.endswith("\n") else "\n"
             case "command_progress", _:
                 span.text = event["text"][-TAIL:]
@@ -171,7 +171,7 @@ def activity(event: Event) -> str:
     if event["kind"] == "notice":
         return str(event["text"])
     call = f"{event['tool']} {event.get('detail') or ''}".strip()
-    return f"{call} (refused: {event.get('reason')})" if event["kind"] == "denied" else call
+    return f"{call} ({event.get('reason')})" if event["kind"] == "denied" else call
 
 
 def _spend(turn: Span, total: Usage) -> None:
@@ -181,5 +181,5 @@ def _spend(turn: Span, total: Usage) -> None:
     unpriced = (total.usd is None) - turn.unpriced
     for span in turn.upwards():
         span.tokens += tokens
-        span.usd += usd
+        span.usd = round(span.usd + usd, 10)
         span.unpriced += unpriced

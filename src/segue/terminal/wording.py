@@ -43,7 +43,7 @@ def facts(span: Span) -> str:
         f"until {moment(start['until'])}" if start.get("until") and not end else None,
         f"exit {end['code']}" if end.get("code") else None,
         count(span.corrections, "correction") if span.corrections else None,
-        f"{span.children_failed:,} failed" if span.children_failed else None,
+        f"{span.children_failed:,} failed" if span.children_failed and progress(span) else None,
         reuse if status == "reused" or end.get("reused") else None,
         status if status not in ("running", "completed", "reused", "failed") else None,
     )
@@ -55,7 +55,7 @@ def progress(span: Span) -> tuple[int, int] | None:
     return (span.children_done, max(total, span.children_done)) if total else None
 
 
-def headline(span: Span) -> Line:
+def headline(span: Span, name: str = "") -> Line:
     """A span as it now stands, in one line."""
     end, steps = span.end or {}, progress(span)
     saved = cost(end.get("saved"))
@@ -66,7 +66,7 @@ def headline(span: Span) -> Line:
         str(span.usage) if span.tokens or span.usd else None,
         saved and f"saved {saved}",
     )
-    return [mark(span.status), (title(span), "bold"), (f"  {details}", "dim")]
+    return [mark(span.status), (name or title(span), "bold"), (f"  {details}", "dim")]
 
 
 def title(span: Span) -> str:
