@@ -72,3 +72,10 @@ def test_a_megabyte_with_no_newline_shows_its_end():
     script = Script()
     script.emit("agent_progress", script.start_turn("Talk"), kind="text", text="x" * 1_000_000 + " end")
     assert "end" in plain(frame(grown(script), 79, 22, 1.7e9))
+
+
+def test_a_branch_that_outlives_its_phase_stays_in_sight():
+    script = Script()
+    with script.group("phase", "Start"):
+        script.start("branch", "in the background")
+    assert "in the background" in plain(frame(grown(script), 79, 22, 1.7e9))

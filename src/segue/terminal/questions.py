@@ -20,7 +20,6 @@ from segue.terminal.text import (
 )
 
 LISTED = 10
-_DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 _KINDS = {"agent": "turn"}
 _SCALARS = {"string": "text", "integer": "a whole number", "number": "a number", "boolean": "y or n"}
 
@@ -31,7 +30,8 @@ def question_lines(question: Event) -> list[Line]:
     schema = question.get("schema") or {}
     body: list[Line] = [[(line, "")] for line in rest]
     for number, option in enumerate(schema.get("enum", ()), 1):
-        body.append([(f"{number:>2}  ", "cyan"), (one_line(as_text(option)), "")])
+        bullet = number if _numbered(schema) else "-"
+        body.append([(f"{bullet:>2}  ", "cyan"), (one_line(option), "")])
     terms = f"Answer with {_expected(schema)}."
     default = one_line(as_text(question["default"])) if "default" in question else None
     if deadline := question.get("deadline"):
@@ -42,9 +42,14 @@ def question_lines(question: Event) -> list[Line]:
     return [[mark("waiting"), (first, "bold")], *indent([*body, [(terms, "dim")]])]
 
 
+def _numbered(schema: dict[str, Any]) -> bool:
+    """Where options are numbers themselves, a typed number is taken as the option."""
+    return not any(str(option).isdecimal() for option in schema["enum"])
+
+
 def _expected(schema: dict[str, Any]) -> str:
     if "enum" in schema:
-        return "an option or its number"
+        return "an option or its number" if _numbered(schema) else "one of these"
     if not schema:
         return "text"
     return _SCALARS.get(str(schema.get("type"))) or f"JSON: {one_line(_shape(schema, schema), 600)}"
@@ -88,8 +93,8 @@ def plan_lines(plan: Event) -> list[Line]:
         lines += [[], [("Why:", "bold")]]
         for change in changes[:LISTED]:
             lines += indent([[(f"{one_line(change['name'])}: {one_line(change['why'], 400)}", "")]])
-            diff = excerpt(change["diff"], 30) if change.get("diff") else []
-            lines += indent(([(line, _DIFF_STYLES.get(line[:1], ""))] for line in diff), 4)
+            diff = excerpt(change["diff"], 80) if change.get("diff") else []
+            lines += indent(map(_diff_line, diff), 4)
         lines += indent(more(changes))
     notes = _plan_notes(plan)
     return [*lines, [], *notes] if notes else lines
@@ -100,11 +105,18 @@ def _dropped(step: Event) -> Line:
     return [(f"{step['step_id']:>4}  ", "dim"), (one_line(step["name"]), ""), (f"  {facts}", "dim")]
 
 
+def _diff_line(line: str) -> Line:
+    if line.startswith(("--- ", "+++ ", "@@")):
+        return [(line, "dim")]
+    return [(line, {"+": "green", "-": "red"}.get(line[:1], ""))]
+
+
 def _plan_notes(plan: Event) -> list[Line]:
     notes: list[Line] = []
+    asked_for = {"--from", "--retry-failed"}.intersection(plan.get("flags") or ())
     if plan.get("files"):
         notes.append([("Changed source: ", "dim"), (_names(plan["files"]), "")])
-    elif plan.get("changes") and "--from" not in plan.get("flags", ()):
+    elif plan.get("changes") and not asked_for:
         notes.append([("No source file changed, so the likely cause is a clock, a random value", "yellow")])
         notes.append([("or a file read outside a step. Move that into a @step.", "yellow")])
     if plan.get("next"):

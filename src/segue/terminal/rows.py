@@ -8,7 +8,7 @@ from segue.terminal.outline import Row
 from segue.terminal.paint import crop, width_of
 from segue.terminal.text import Line, dotted, duration, mark, one_line
 from segue.terminal.tree import STEPS, Span
-from segue.terminal.wording import facts, progress, title
+from segue.terminal.wording import facts, failures, progress, symbol, title
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Layout:
         return crop([*left, (gap + columns.rstrip(), "dim")], self.width)
 
     def _label(self, row: Row, span: Span, room: int) -> Line:
-        symbol = mark(span.status) if span.end else mark("waiting") if span.asking else self.open_mark
+        state = symbol(span) if span.end else mark("waiting") if span.asking else self.open_mark
         gauge = self._gauge(span)
         room = max(room - len(row.guide) - 2 - width_of(gauge), 8)
         style = "dim" if span.status == "reused" else "" if span.kind in STEPS | {"branch"} else "bold"
@@ -39,27 +39,28 @@ class Layout:
         if row.lead:
             name = [(one_line(row.lead, max(room // 2, 8)), ""), (" › ", "dim"), *name]
         details = dotted(facts(span), span.activity if row.lead else None)
-        return [(row.guide, "dim"), symbol, *crop(name, room), *gauge, (details and f"  {details}", "dim")]
+        return [(row.guide, "dim"), state, *crop(name, room), *gauge, (details and f"  {details}", "dim")]
 
     def _gauge(self, span: Span) -> Line:
         if not (steps := progress(span)):
             return []
         done, total = steps
-        numbers = (f"  {done:,}/{total:,}", "")
+        failed = failures(span)
+        numbers = [(f"  {done:,}/{total:,}", ""), (failed and f"  {failed}", "red")]
         if span.end:
-            return [numbers]
+            return numbers
         cells = 20 if self.width >= 90 else 12 if self.width >= 60 else 5
         full = cells * done // total
-        return [("  " + "━" * full, "cyan"), ("─" * (cells - full), "dim"), numbers]
+        return [("  " + "━" * full, "cyan"), ("─" * (cells - full), "dim"), *numbers]
 
     def _columns(self, span: Span) -> str:
         elapsed = "" if span.status == "reused" else duration(span.seconds(self.now))
         if not self.usage or self.width < 70:
             return f"{elapsed:>8}"
         if not (span.tokens or span.usd):
-            return f"{elapsed:>8}{'':20}"
+            return f"{elapsed:>8}{'':21}"
         price = "$?" if span.unpriced else "<$0.01" if 0 < span.usd < 0.005 else f"${span.usd:.2f}"
-        return f"{elapsed:>8}{_short(span.tokens):>7} tok{price:>9}"
+        return f"{elapsed:>8}{_short(span.tokens):>8} tok{price:>9}"
 
 
 def _short(number: int) -> str:

@@ -124,6 +124,10 @@ class Tree:
         if (parent := span.parent) is None:
             return
         del self._open[event["span_id"]], parent.running[event["span_id"]]
+        # A spawned branch may outlive the phase that opened it, and must stay in sight.
+        for id in list(span.running):
+            child = parent.running[id] = span.running.pop(id)
+            child.parent = parent
         if span.kind in STEPS:
             reused = bool(event.get("reused"))
             for above in span.upwards():

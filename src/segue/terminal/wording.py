@@ -43,7 +43,6 @@ def facts(span: Span) -> str:
         f"until {moment(start['until'])}" if start.get("until") and not end else None,
         f"exit {end['code']}" if end.get("code") else None,
         count(span.corrections, "correction") if span.corrections else None,
-        f"{span.children_failed:,} failed" if span.children_failed and progress(span) else None,
         reuse if status == "reused" or end.get("reused") else None,
         status if status not in ("running", "completed", "reused", "failed") else None,
     )
@@ -55,18 +54,29 @@ def progress(span: Span) -> tuple[int, int] | None:
     return (span.children_done, max(total, span.children_done)) if total else None
 
 
+def failures(span: Span) -> str:
+    return f"{span.children_failed:,} failed" if span.children_failed and progress(span) else ""
+
+
 def headline(span: Span, name: str = "") -> Line:
     """A span as it now stands, in one line."""
     end, steps = span.end or {}, progress(span)
     saved = cost(end.get("saved"))
     details = dotted(
         steps and (f"{steps[0]:,}/{steps[1]:,}" if end else f"{steps[1]:,} to do"),
+        failures(span),
         facts(span),
         duration(span.seconds(0)) if end and span.status != "reused" else None,
         str(span.usage) if span.tokens or span.usd else None,
         saved and f"saved {saved}",
     )
-    return [mark(span.status), (name or title(span), "bold"), (f"  {details}", "dim")]
+    return [symbol(span), (name or title(span), "bold"), (f"  {details}", "dim")]
+
+
+def symbol(span: Span) -> tuple[str, str]:
+    """A command that exits with an error under `check=False` completes, but a tick would mislead."""
+    exited_badly = span.status == "completed" and span.end and span.end.get("code")
+    return mark("partial" if exited_badly else span.status)
 
 
 def title(span: Span) -> str:
