@@ -1,0 +1,186 @@
+"""The driver for Codex: conversations are threads in an app-server that they share."""
+
+from __future__ import annotations
+
+import threading
+from contextlib import closing
+from dataclasses import replace
+
+from segue.agents.driver import Access, Answer, Health, Host, Observer, Position, Request, Settings
+from segue.agents.drivers.codex_access import Permissions
+from segue.agents.drivers.codex_server import Server, SharedServer
+from segue.agents.drivers.codex_turn import CodexTurn, Thread
+from segue.agents.drivers.codex_wire import CODEX, MAX_PROMPT_CHARACTERS
+from segue.agents.drivers.jsonrpc import Refused
+from segue.agents.drivers.pipe import Json
+from segue.agents.drivers.program import CHECK_SECONDS, version_in
+from segue.agents.drivers.turn import PATIENCE
+from segue.agents.errors import AgentError, ConversationLost
+
+
+class Codex:
+    """OpenAI's `codex` program, with the user's own login and settings."""
+
+    def installed(self) -> bool:
+        return CODEX.installed()
+
+    def health(self, settings: Settings, host: Host) -> Health:
+        health = Health(usable=False)
+        try:
+            health = replace(health, path=CODEX.find(settings))
+            health = replace(health, version=version_in(CODEX.output(settings, host, "--version")))
+            CODEX.require(health.version)
+            with closing(Server(settings, host)) as server:
+                return replace(health, pays=_payer(server, settings), usable=True)
+        except AgentError as error:
+            return replace(health, advice=str(error))
+
+    def open(self, settings: Settings, host: Host, start: Position | None) -> CodexConversation:
+        key = ("codex", settings.command, frozenset(dict(settings.env).items()))
+        return CodexConversation(host.shared(key, SharedServer).get(settings, host), settings, start)
+
+
+class CodexConversation:
+    """Loads its thread in the first turn, where an interrupt can reach."""
+
+    def __init__(self, server: Server, settings: Settings, start: Position | None) -> None:
+        self._server = server
+        self._settings = settings
+        self._start = start
+        self._inbox = server.join()
+        self._thread: Thread | None = None
+        self._held_to_reading = False
+        self._turning = threading.Lock()
+        self._closed = False
+
+    @property
+    def pid(self) -> int:
+        return self._server.pipe.pid
+
+    def turn(self, request: Request, observer: Observer) -> Answer:
+        if len(request.prompt) > MAX_PROMPT_CHARACTERS:
+            raise AgentError(
+                f"The prompt has {len(request.prompt):,} characters, and Codex takes at most "
+                f"{MAX_PROMPT_CHARACTERS:,}. Put the bulk in a file, and name the file in the prompt."
+            )
+        try:
+            with self._turning:
+                return self._take_turn(request, observer)
+        finally:
+            if self._closed:
+                self.close()
+
+    def interrupt(self) -> None:
+        self._inbox.interrupt()
+
+    def close(self) -> None:
+        # The process lives on, so a running turn has to be stopped before its thread is let go.
+        # If that turn is held up in its observer, it will come back here when it ends.
+        self._closed = True
+        self._inbox.interrupt()
+        if self._turning.acquire(timeout=PATIENCE):
+            try:
+                self._inbox.end("The conversation with Codex was closed.")
+                self._server.leave(self._inbox)
+                self._unload()
+            finally:
+                self._turning.release()
+
+    def _take_turn(self, request: Request, observer: Observer) -> Answer:
+        self._inbox.check()
+        access: Access = "read" if request.readonly else self._settings.access
+        if self._held_to_reading and access != "read":
+            # A loaded thread keeps a part of the reading profile: no command could leave the sandbox again.
+            self._unload()
+        thread = self._thread = self._thread or self._load(request.model)
+        observer.moved(Position(thread.id))
+        turn = CodexTurn(
+            self._server,
+            self._inbox,
+            observer,
+            thread=thread,
+            prompt=request.prompt,
+            model=request.model,
+            access=access,
+        )
+        try:
+            return turn.run()
+        finally:
+            if turn.id:  # Only now has Codex a record of the thread, from which to load it again.
+                self._start = Position(thread.id)
+                self._held_to_reading |= access == "read"
+
+    def _load(self, model: str | None) -> Thread:
+        self._server.await_start(self._inbox)
+        cwd = self._settings.cwd
+        try:
+            config = self._call("config/read", cwd=str(cwd)).get("config", {})
+            # A model holds until another is named, even across a resume. So the default needs its name.
+            default_model = config.get("model") or self._built_in_model()
+            permissions = Permissions(config, self._server.env)
+            params = {"cwd": str(cwd), "model": model or default_model, **permissions.for_thread()}
+            id = self._open_thread(params)["thread"]["id"]
+        except Refused as refusal:
+            raise AgentError(
+                f"Codex could not open a conversation: {refusal}\nCheck its settings with: segue doctor"
+            ) from None
+        self._server.route(id, self._inbox)
+        return Thread(id, cwd, default_model, permissions)
+
+    def _open_thread(self, params: Json) -> Json:
+        start, instructions = self._start, self._settings.instructions
+        if instructions:
+            params |= {"developerInstructions": instructions}
+        if start is None:
+            return self._call("thread/start", **params)
+        params |= {"threadId": start.conversation, "excludeTurns": True}
+        try:
+            if start.turn is None:
+                return self._resume(params)
+            return self._call("thread/fork", lastTurnId=start.turn, **params)
+        except Refused as refusal:
+            if "configuration" in str(refusal):
+                raise
+            raise ConversationLost(f"Codex has lost the conversation: {refusal}") from None
+
+    def _resume(self, params: Json) -> Json:
+        try:
+            return self._call("thread/resume", **params)
+        except Refused as refusal:
+            if "active writer" not in str(refusal):
+                raise
+        # Another process holds the thread, perhaps the user's own Codex. A copy has the same history.
+        return self._call("thread/fork", **params)
+
+    def _unload(self) -> None:
+        if self._thread:
+            self._server.rpc.request("thread/unsubscribe", {"threadId": self._thread.id})
+        self._thread, self._held_to_reading = None, False
+
+    def _built_in_model(self) -> str | None:
+        models = self._call("model/list").get("data", [])
+        return next((model["model"] for model in models if model.get("isDefault")), None)
+
+    def _call(self, method: str, **params: object) -> Json:
+        """The observer sees none of this, as the replies hold the user's settings."""
+        return self._inbox.wait(self._server.rpc.call(method, params))
+
+
+def _payer(server: Server, settings: Settings) -> str:
+    inbox = server.join()
+    server.await_start(inbox, CHECK_SECONDS)
+    config = inbox.wait(server.rpc.call("config/read", {"cwd": str(settings.cwd)}), CHECK_SECONDS)["config"]
+    name = config.get("model_provider") or "openai"
+    if variable := (config.get("model_providers") or {}).get(name, {}).get("env_key"):
+        if not server.env.get(variable):
+            raise CODEX.not_logged_in(f"its provider {name!r} needs {variable}, which is not set.")
+        return f"the API key from {variable}, at the provider {name!r}"
+    match inbox.wait(server.rpc.call("account/read", {}), CHECK_SECONDS):
+        case {"account": {"type": "chatgpt"} as account}:
+            details = ", ".join(account[key] for key in ("email", "planType") if account.get(key))
+            return "the ChatGPT login" + (f" ({details})" if details else "")
+        case {"account": {"type": "apiKey"}}:
+            return "the API key stored by `codex login`"
+        case {"account": None, "requiresOpenaiAuth": True}:
+            raise CODEX.not_logged_in("nobody is logged in.")
+    return f"the provider {name!r}"

@@ -1,0 +1,247 @@
+"""One turn of Codex, from the prompt until it and all that it started are at rest."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from segue.agents.driver import Access, Answer, Observer, Position, ToolCall
+from segue.agents.drivers import codex_wire as wire
+from segue.agents.drivers.codex_access import Permissions
+from segue.agents.drivers.codex_server import Server
+from segue.agents.drivers.inbox import Inbox, Interrupted
+from segue.agents.drivers.limits import is_limit_notice, limit_reached
+from segue.agents.drivers.pipe import Json
+from segue.agents.drivers.turn import Turn
+from segue.agents.errors import NotLoggedIn
+from segue.core.usage import Usage
+
+
+@dataclass
+class Thread:
+    """A conversation that is loaded in a server."""
+
+    id: str
+    cwd: Path
+    default_model: str | None
+    permissions: Permissions
+    totals: dict[str, Json] = field(default_factory=dict)
+    """The last running total of tokens, for this thread and those of its sub-agents."""
+
+
+class CodexTurn(Turn):
+    def __init__(
+        self,
+        server: Server,
+        inbox: Inbox,
+        observer: Observer,
+        *,
+        thread: Thread,
+        prompt: str,
+        model: str | None,
+        access: Access,
+    ) -> None:
+        super().__init__(server.pipe, inbox, observer)
+        self._server = server
+        self._thread = thread
+        self._prompt = prompt
+        self._model = model or thread.default_model
+        self._access = access
+        self._start_request: int | None = None
+        self.id: str | None = None
+        self._early: list[Json] = []  # What came before the reply that names this turn.
+        self._running: dict[str, str] = {}  # The turn of each thread at work, sub-agents included.
+        self._items: dict[str, Json] = {}  # Those started and not yet completed.
+        self._ran_commands: set[str] = set()
+        self._cleaning: set[int] = set()
+        self._messages: list[str] = []
+        self._streamed: set[str] = set()
+        self._used = Usage(usd=None)
+        self._model_answered = False
+        self._refused_logins = 0
+        self._outcome: Json = {}
+
+    def begin(self) -> None:
+        params = {
+            "threadId": self._thread.id,
+            "input": [{"type": "text", "text": self._prompt}],
+            "model": self._model,
+            **self._thread.permissions.for_turn(self._access),
+        }
+        frame = self._server.rpc.request("turn/start", params, self.inbox.put)
+        self._start_request = frame["id"]
+        self.sent(frame)
+
+    def stop(self) -> None:
+        for thread, turn in self._running.items():
+            self.sent(self._server.rpc.request("turn/interrupt", {"threadId": thread, "turnId": turn}))
+
+    def ended(self) -> bool:
+        return bool(self._outcome) and not self._running and not self._cleaning
+
+    def hear(self, frame: Json) -> None:
+        if "method" not in frame:
+            self._on_reply(frame)
+        elif self.id is None:
+            self._early.append(frame)
+        elif not self._concerns_this_turn(frame):
+            self._server.dismiss(frame)
+        elif "id" in frame:
+            self.sent(self._server.rpc.reply(frame, self._decide(frame["method"], frame["params"])))
+        else:
+            self._on_event(frame["method"], frame["params"])
+
+    def answer(self) -> Answer:
+        if self._outcome.get("status") == "interrupted":
+            raise Interrupted
+        if self._outcome.get("status") != "completed":
+            raise wire.failure(self._outcome.get("error") or {}, self._server.resets_at)
+        if self._messages and not self._used.tokens and is_limit_notice(self._messages[-1]):
+            raise limit_reached(wire.CODEX.title, self._messages[-1], self._server.resets_at)
+        return Answer(self._messages, self._model)
+
+    def _on_reply(self, reply: Json) -> None:
+        self._cleaning.discard(reply["id"])
+        if reply["id"] != self._start_request:
+            return
+        match reply:
+            case {"result": {"turn": {"id": str(id)}}}:
+                self.id = self._running[self._thread.id] = id
+                for frame in self._early:
+                    self.hear(frame)
+            case _:
+                self._outcome = {"status": "failed", "error": reply.get("error")}
+                for frame in self._early:
+                    self._server.dismiss(frame)
+
+    def _concerns_this_turn(self, frame: Json) -> bool:
+        params = frame["params"]
+        turn = params.get("turnId") or params.get("turn", {}).get("id")
+        return params["threadId"] != self._thread.id or turn in (None, self.id)
+
+    def _on_event(self, method: str, params: Json) -> None:
+        thread = params["threadId"]
+        own = thread == self._thread.id
+        match method, params:
+            case "turn/started", {"turn": {"id": str(id)}}:
+                self._running[thread] = id
+                if self._outcome:
+                    self.stop()
+            case "turn/completed", {"turn": dict(turn)}:
+                self._on_completed(thread, turn)
+            case "item/agentMessage/delta", {"itemId": str(id), "delta": str(delta)} if own:
+                self._streamed.add(id)
+                self.tell(self.observer.text, delta)
+            case "item/started", {"item": {"id": str()} as item}:
+                self._on_item_started(thread, item)
+            case "item/completed", {"item": {"id": str()} as item}:
+                self._on_item_completed(item, own)
+            case "thread/tokenUsage/updated", {"tokenUsage": {"total": dict(total), "last": dict(last)}}:
+                self._on_usage(thread, total, last)
+            case "error", {"willRetry": True, "error": dict(error)}:
+                self._on_retry(error)
+            case "model/rerouted", {"toModel": str(model)} if own:
+                self._model = model
+                self.tell(self.observer.notice, f"Codex's provider switched the turn to {model}.")
+
+    def _on_item_started(self, thread: str, item: Json) -> None:
+        self._items[item["id"]] = item
+        if item.get("type") != "userMessage" and not self._model_answered:
+            self._model_answered = True
+            self._report_usage()
+        if item.get("type") == "commandExecution":
+            self._ran_commands.add(thread)
+        # An item comes from the source "agent" while Codex is still asking whether to run it.
+        confined = self._access == "read" or (self._access == "edit" and item.get("source") != "agent")
+        if call := wire.tool_call(item, self._thread.cwd, confined=confined):
+            self.tool_started(item["id"], call)
+
+    def _on_item_completed(self, item: Json, own: bool) -> None:
+        self._items.pop(item["id"], None)
+        self._refused_logins = 0
+        self.tool_ended(item["id"])
+        match item:
+            case {"type": "agentMessage", "text": str(text)} if own and text:
+                self._messages.append(text)
+                if item["id"] not in self._streamed:
+                    self.tell(self.observer.text, text)
+            case {"type": "contextCompaction"} if own:
+                self.tell(self.observer.notice, "Codex summarised the conversation to make room.")
+
+    def _on_usage(self, thread: str, total: Json, last: Json) -> None:
+        # At a limit, Codex repeats the figures of the call before. Just after a resume or a fork there is
+        # no total to tell that by, so nothing is reported until the model is seen to have answered.
+        if total != self._thread.totals.get(thread):
+            self._thread.totals[thread] = total
+            self._used += wire.usage(last)
+            self._report_usage()
+
+    def _report_usage(self) -> None:
+        if self._model_answered and self._used.tokens:
+            self.tell(self.observer.spent, self._used, self._model)
+
+    def _on_retry(self, error: Json) -> None:
+        self.tell(self.observer.notice, f"Codex is trying its model again ({error.get('message')}).")
+        if isinstance(cause := wire.failure(error, None), NotLoggedIn):
+            # One retry may renew an expired token. The rest would only use up time.
+            self._refused_logins += 1
+            if self._refused_logins > 1:
+                self.give_up(cause)
+
+    def _on_completed(self, thread: str, turn: Json) -> None:
+        self._running.pop(thread, None)
+        if thread == self._thread.id:
+            self._outcome = turn
+            if turn.get("status") == "completed" and not self._model_answered:
+                self._model_answered = True
+                self._report_usage()
+            self.tell(self.observer.moved, Position(thread, self.id))
+            self.stop()  # Sub-agents would work on, unwatched.
+        if self._outcome and not self._running:
+            self._end_commands()
+
+    def _end_commands(self) -> None:
+        """Codex leaves commands running, even after an interrupt. They must not edit files after the turn."""
+        if self._outcome.get("status") != "completed":
+            self._ran_commands.add(self._thread.id)  # One may have started and not yet been announced.
+        while self._ran_commands:
+            params = {"threadId": self._ran_commands.pop()}
+            frame = self._server.rpc.request("thread/backgroundTerminals/clean", params, self.inbox.put)
+            self._cleaning.add(frame["id"])
+            self.sent(frame)
+
+    def _decide(self, method: str, params: Json) -> Json | None:
+        match method, params:
+            case wire.COMMAND_APPROVAL, _ if self._allows(self._command_to_approve(params)):
+                return {"decision": "accept"}
+            case wire.EDIT_APPROVAL, {"itemId": str(id)} if self._allows_edit(id):
+                return {"decision": "accept"}
+            case wire.MCP_QUESTION, {"_meta": {"codex_approval_kind": "mcp_tool_call", "tool_name": tool}}:
+                if self._allows_mcp(params.get("serverName", ""), str(tool)):
+                    return {"action": "accept", "content": {}}
+        return wire.REFUSALS.get(method)
+
+    def _command_to_approve(self, params: Json) -> ToolCall:
+        match params:
+            case {"networkApprovalContext": {"host": str(host)}}:
+                return ToolCall("other", "network", host)
+            case {"command": str(command)}:
+                # The request does not say whether the command will leave the sandbox, so assume that it
+                # will. Only when reading is there no way out.
+                return ToolCall("command", "shell", wire.shell_line(command), confined=self._access == "read")
+        return ToolCall("other", "shell", params.get("reason") or "")
+
+    def _allows_edit(self, item_id: str) -> bool:
+        call = wire.tool_call(self._items.get(item_id, {}), self._thread.cwd, confined=False)
+        return call is not None and self._access != "read" and self._allows(call)
+
+    def _allows_mcp(self, server: str, tool: str) -> bool:
+        items = [
+            item for item in self._items.values() if (item.get("server"), item.get("tool")) == (server, tool)
+        ]
+        read_only = any(item.get("readOnlyHint") for item in items)
+        allowed = self._thread.permissions.user_allows(server, tool, claims_read_only=read_only)
+        return self.judge(wire.mcp_call(server, tool), asked=not allowed) is None
+
+    def _allows(self, call: ToolCall) -> bool:
+        return self.judge(call, asked=True) is None
