@@ -35,9 +35,10 @@ _ARGUMENTS = [
     f"--disallowed-tools={','.join(_WITHHELD_TOOLS)}",
 ]
 
-# Unlike a permission request, this hook also sees the calls that the user's settings allow.
+# Unlike a permission request, a hook also sees the calls that the user's settings allow.
 # Its timeout is a week, since it may queue behind a call that waits for a person.
-_VETO_HOOK = {"PreToolUse": [{"hookCallbackIds": ["veto"], "onFailure": "block", "timeout": 7 * 86400}]}
+_VETO = [{"hookCallbackIds": ["veto"], "onFailure": "block", "timeout": 7 * 86400}]
+_HOOKS = {"PreToolUse": _VETO, "PreSkillShellCommand": _VETO}
 
 _UNKNOWN_ARGUMENT = re.compile(r"error: (unknown option|option .* is invalid)")
 _NO_RECORD = re.compile(r"No (conversation|message) found")
@@ -82,7 +83,8 @@ class ClaudeConversation:
         self._pipe = Pipe(process, CLAUDE.title)
         extra = {"appendSystemPrompt": settings.instructions} if settings.instructions else {}
         # A sub-agent's text is forwarded only for the usage that comes with it.
-        self._hello = self._call("initialize", hooks=_VETO_HOOK, forwardSubagentText=True, **extra)
+        self._hello = self._call("initialize", hooks=_HOOKS, forwardSubagentText=True, **extra)
+        self._hooks = self._call("get_hooks_listing")
         self._pipe.start(self._on_frame, self._inbox.end)
 
     @property
@@ -91,6 +93,7 @@ class ClaudeConversation:
 
     def turn(self, request: Request, observer: Observer) -> Answer:
         self._await_start()
+        self._inbox.check()
         self._use_model(request.model)
         observer.moved(Position(self._session))
         return ClaudeTurn(
@@ -121,10 +124,11 @@ class ClaudeConversation:
         CLAUDE.require(version)
         if not hello.get("hook_on_failure_supported"):
             raise CLAUDE.too_old(version)
-        if not hello.get("hooks_applied"):
+        # In bare mode it accepts the hooks, and then never calls them.
+        if not hello.get("hooks_applied") or self._inbox.wait(self._hooks).get("bareMode"):
             raise AgentError(
-                "Claude Code did not accept the hook through which Segue judges its tool calls. "
-                "If `command` attaches to a running session, have it start a new one."
+                "This Claude Code would skip the hook through which Segue judges its tool calls. "
+                "Have it start a session of its own, without --bare or CLAUDE_CODE_SIMPLE."
             )
 
     def _use_model(self, model: str | None) -> None:

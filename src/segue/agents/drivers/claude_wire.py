@@ -49,14 +49,14 @@ def control_request(subtype: str, **fields: object) -> Json:
 
 
 def control_reply(frame: Json, refusal: str | None) -> Json:
-    """The reply to one of Claude Code's requests: a verdict on a tool call, or else "not supported"."""
+    """A verdict on a tool call. Any other request gets an error, which for a hook also blocks the call."""
     verdict: Json
     match frame.get("request"):
         case {"subtype": "hook_callback"} if refusal is None:
             verdict = {}  # No opinion: the user's own rules still decide whether to allow, ask or deny.
-        case {"subtype": "hook_callback"}:
+        case {"subtype": "hook_callback", "input": {"hook_event_name": event}}:
             decision = {"permissionDecision": "deny", "permissionDecisionReason": refusal}
-            verdict = {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}
+            verdict = {"hookSpecificOutput": {"hookEventName": event, **decision}}
         case {"subtype": "can_use_tool", "input": arguments} if refusal is None:
             verdict = {"behavior": "allow", "updatedInput": arguments}
         case {"subtype": "can_use_tool"}:

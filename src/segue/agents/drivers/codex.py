@@ -36,6 +36,8 @@ class Codex:
             return replace(health, advice=str(error))
 
     def open(self, settings: Settings, host: Host, start: Position | None) -> CodexConversation:
+        if not settings.cwd.is_dir():  # Codex would take the turn all the same, and fail every command.
+            raise AgentError(f"Codex cannot work in {settings.cwd}: there is no such directory.")
         key = ("codex", settings.command, frozenset(dict(settings.env).items()))
         return CodexConversation(host.shared(key, SharedServer).get(settings, host), settings, start)
 
@@ -87,12 +89,10 @@ class CodexConversation:
                 self._turning.release()
 
     def _take_turn(self, request: Request, observer: Observer) -> Answer:
+        self._server.await_start(self._inbox)
         self._inbox.check()
         access: Access = "read" if request.readonly else self._settings.access
-        if self._held_to_reading and access != "read":
-            # A loaded thread keeps a part of the reading profile: no command could leave the sandbox again.
-            self._unload()
-        thread = self._thread = self._thread or self._load(request.model)
+        thread = self._thread_for(access, request.model)
         observer.moved(Position(thread.id))
         turn = CodexTurn(
             self._server,
@@ -110,8 +110,18 @@ class CodexConversation:
                 self._start = Position(thread.id)
                 self._held_to_reading |= access == "read"
 
-    def _load(self, model: str | None) -> Thread:
-        self._server.await_start(self._inbox)
+    def _thread_for(self, access: Access, model: str | None) -> Thread:
+        """Two things outlast the turn that set them, so a change of access can need a fresh load."""
+        # Sub-agents keep their access, and can be woken again. A copy of the thread has none of them.
+        writers = self._start is not None and self._start.conversation in self._server.threads_with_writers
+        as_copy = access == "read" and writers
+        # After a reading turn, not even an approved command could leave the sandbox.
+        if as_copy or (self._held_to_reading and access != "read"):
+            self._unload()
+        self._thread = self._thread or self._load(model, as_copy)
+        return self._thread
+
+    def _load(self, model: str | None, as_copy: bool) -> Thread:
         cwd = self._settings.cwd
         try:
             config = self._call("config/read", cwd=str(cwd)).get("config", {})
@@ -119,7 +129,7 @@ class CodexConversation:
             default_model = config.get("model") or self._built_in_model()
             permissions = Permissions(config, self._server.env)
             params = {"cwd": str(cwd), "model": model or default_model, **permissions.for_thread()}
-            id = self._open_thread(params)["thread"]["id"]
+            id = self._open_thread(params, as_copy)["thread"]["id"]
         except Refused as refusal:
             raise AgentError(
                 f"Codex could not open a conversation: {refusal}\nCheck its settings with: segue doctor"
@@ -127,7 +137,7 @@ class CodexConversation:
         self._server.route(id, self._inbox)
         return Thread(id, cwd, default_model, permissions)
 
-    def _open_thread(self, params: Json) -> Json:
+    def _open_thread(self, params: Json, as_copy: bool) -> Json:
         start, instructions = self._start, self._settings.instructions
         if instructions:
             params |= {"developerInstructions": instructions}
@@ -135,7 +145,7 @@ class CodexConversation:
             return self._call("thread/start", **params)
         params |= {"threadId": start.conversation, "excludeTurns": True}
         try:
-            if start.turn is None:
+            if start.turn is None and not as_copy:
                 return self._resume(params)
             return self._call("thread/fork", lastTurnId=start.turn, **params)
         except Refused as refusal:

@@ -30,6 +30,8 @@ class Server:
         self.rpc = Peer(self.pipe)
         self.resets_at: float | None = None
         """When the account's exhausted limits lift, if Codex has said."""
+        self.threads_with_writers: set[str] = set()
+        """The threads whose sub-agents were at work in a turn that could write."""
         self._process = process
         self._lock = threading.Lock()
         self._inboxes: set[Inbox] = set()

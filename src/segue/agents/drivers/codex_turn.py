@@ -13,7 +13,7 @@ from segue.agents.drivers.inbox import Inbox, Interrupted
 from segue.agents.drivers.limits import is_limit_notice, limit_reached
 from segue.agents.drivers.pipe import Json
 from segue.agents.drivers.turn import Turn
-from segue.agents.errors import NotLoggedIn
+from segue.agents.errors import LimitReached, NotLoggedIn
 from segue.core.usage import Usage
 
 
@@ -42,13 +42,14 @@ class CodexTurn(Turn):
         access: Access,
     ) -> None:
         super().__init__(server.pipe, inbox, observer)
+        self.id: str | None = None
+        """Set once Codex has taken the prompt."""
         self._server = server
         self._thread = thread
         self._prompt = prompt
         self._model = model or thread.default_model
         self._access = access
         self._start_request: int | None = None
-        self.id: str | None = None
         self._early: list[Json] = []  # What came before the reply that names this turn.
         self._running: dict[str, str] = {}  # The turn of each thread at work, sub-agents included.
         self._items: dict[str, Json] = {}  # Those started and not yet completed.
@@ -57,7 +58,9 @@ class CodexTurn(Turn):
         self._messages: list[str] = []
         self._streamed: set[str] = set()
         self._used = Usage(usd=None)
-        self._model_answered = False
+        # At a limit, Codex repeats the figures of the call before. With no earlier total to tell that by,
+        # they are held back until something shows that the model did answer.
+        self._usage_is_sure = thread.id in thread.totals
         self._refused_logins = 0
         self._outcome: Json = {}
 
@@ -125,6 +128,8 @@ class CodexTurn(Turn):
         match method, params:
             case "turn/started", {"turn": {"id": str(id)}}:
                 self._running[thread] = id
+                if not own and self._access != "read":
+                    self._server.threads_with_writers.add(self._thread.id)
                 if self._outcome:
                     self.stop()
             case "turn/completed", {"turn": dict(turn)}:
@@ -146,9 +151,8 @@ class CodexTurn(Turn):
 
     def _on_item_started(self, thread: str, item: Json) -> None:
         self._items[item["id"]] = item
-        if item.get("type") != "userMessage" and not self._model_answered:
-            self._model_answered = True
-            self._report_usage()
+        if item.get("type") != "userMessage":
+            self._trust_usage()
         if item.get("type") == "commandExecution":
             self._ran_commands.add(thread)
         # An item comes from the source "agent" while Codex is still asking whether to run it.
@@ -169,15 +173,18 @@ class CodexTurn(Turn):
                 self.tell(self.observer.notice, "Codex summarised the conversation to make room.")
 
     def _on_usage(self, thread: str, total: Json, last: Json) -> None:
-        # At a limit, Codex repeats the figures of the call before. Just after a resume or a fork there is
-        # no total to tell that by, so nothing is reported until the model is seen to have answered.
         if total != self._thread.totals.get(thread):
             self._thread.totals[thread] = total
             self._used += wire.usage(last)
             self._report_usage()
 
+    def _trust_usage(self) -> None:
+        if not self._usage_is_sure:
+            self._usage_is_sure = True
+            self._report_usage()
+
     def _report_usage(self) -> None:
-        if self._model_answered and self._used.tokens:
+        if self._usage_is_sure and self._used.tokens:
             self.tell(self.observer.spent, self._used, self._model)
 
     def _on_retry(self, error: Json) -> None:
@@ -192,9 +199,8 @@ class CodexTurn(Turn):
         self._running.pop(thread, None)
         if thread == self._thread.id:
             self._outcome = turn
-            if turn.get("status") == "completed" and not self._model_answered:
-                self._model_answered = True
-                self._report_usage()
+            if not isinstance(wire.failure(turn.get("error") or {}, None), LimitReached):
+                self._trust_usage()
             self.tell(self.observer.moved, Position(thread, self.id))
             self.stop()  # Sub-agents would work on, unwatched.
         if self._outcome and not self._running:

@@ -56,7 +56,7 @@ class Program:
         try:
             return host.start(argv, cwd=cwd, env=env)
         except StartFailed as error:
-            raise AgentMissing(f"{self.title} did not start. {error}") from None
+            raise AgentError(f"{self.title} did not start. {error}") from None
 
     def output(self, settings: Settings, host: Host, *args: str) -> str:
         """Run a short command of the program. Returns what it printed, whatever its exit code."""

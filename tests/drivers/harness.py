@@ -1,0 +1,157 @@
+"""Stand-ins for the layers above a driver: a host, and an observer that remembers."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import pytest
+
+from segue.agents.driver import Driver, Request, Settings
+from segue.workspace import process
+
+LONG = 60
+"""Seconds after which a test stops waiting for something that should have happened at once."""
+
+
+class Host:
+    def __init__(self, stack: ExitStack) -> None:
+        self.stack = stack
+        self.argvs = []
+        self._shared = {}
+
+    def start(self, argv, *, cwd, env):
+        self.argvs.append(argv)
+        started = process.start(argv, cwd=cwd, env=env)
+        self.stack.callback(started.end)
+        return started
+
+    def shared(self, key, make):
+        if key not in self._shared:
+            self._shared[key] = self.stack.enter_context(closing(make()))
+        return self._shared[key]
+
+
+class Recorder:
+    """Allows every call, unless it is given a `veto` or an `approve`."""
+
+    def __init__(self, veto=lambda call: None, approve=lambda call: None) -> None:
+        self._veto, self._approve = veto, approve
+        self._threads = set()
+        self.positions, self.deltas, self.totals, self.notices, self.frames = [], [], [], [], []
+        self.calls, self.running, self.seen_by_veto, self.asked = [], set(), [], []
+
+    @property
+    def position(self):
+        return self.positions[-1]
+
+    @property
+    def tokens(self):
+        return self.totals[-1].tokens if self.totals else 0
+
+    def moved(self, position):
+        self.positions.append(position)
+
+    def text(self, delta):
+        self.deltas.append(delta)
+
+    def tool_started(self, id, call):
+        self.running.add(id)
+        self.calls.append(call)
+
+    def tool_ended(self, id):
+        self.running.remove(id)
+
+    def spent(self, total, model):
+        self.totals.append(total)
+
+    def notice(self, message):
+        self.notices.append(message)
+
+    def frame(self, direction, frame):
+        self._threads.add(threading.get_ident())
+        assert len(self._threads) == 1
+        self.frames.append((direction, frame))
+
+    def veto(self, call):
+        self.seen_by_veto.append(call)
+        return self._veto(call)
+
+    def approve(self, call):
+        self.asked.append(call)
+        return self._approve(call)
+
+
+@dataclass
+class Agent:
+    """A driver, ready to open conversations in a scratch directory."""
+
+    name: str
+    driver: Driver
+    host: Host
+    cwd: Path
+    home: Path
+
+    def open(self, start=None, **settings):
+        conversation = self.driver.open(Settings(**{"cwd": self.cwd, **settings}), self.host, start)
+        self.host.stack.callback(conversation.close)
+        return conversation
+
+    def health(self, **settings):
+        return self.driver.health(Settings(self.cwd, **settings), self.host)
+
+
+def say(conversation, prompt, observer=None, **request) -> str:
+    """Take a turn, and return its last message."""
+    return conversation.turn(Request(prompt, **request), observer or Recorder()).messages[-1]
+
+
+def in_background(work: Callable, *args, **kwargs) -> Future:
+    future = Future()
+
+    def run():
+        try:
+            future.set_result(work(*args, **kwargs))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def eventually(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + LONG
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+
+
+def is_running(pid: int) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+class Sleeper:
+    """A command that runs until it is ended. Found by its name, as a sandbox has pids of its own."""
+
+    def __init__(self, folder: Path) -> None:
+        self._script = folder / "sleeper.py"
+        self._script.write_text("import time; time.sleep(600)")
+        self.command = f"{sys.executable} {self._script}"
+
+    def running(self) -> bool:
+        argv = [str(self._script)]
+        return any((found.info["cmdline"] or [])[1:] == argv for found in psutil.process_iter(["cmdline"]))
+
+
+def only(name: str):
+    """Marks a test that is for one of the agents."""
+    return pytest.mark.parametrize("agent", [name], indirect=True)
