@@ -1,1 +1,78 @@
-"""Durable workflows over coding agents, written as plain Python."""
+"""Durable workflows over coding agents, written as plain Python.
+
+Each name is loaded when it is first used, so a flow pays only for the parts that it has.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from segue.agents.agent import Agent as Agent
+    from segue.agents.agent import agent as agent
+    from segue.agents.errors import AgentCrashed as AgentCrashed
+    from segue.agents.errors import AgentError as AgentError
+    from segue.agents.errors import AgentMissing as AgentMissing
+    from segue.agents.errors import ConversationLost as ConversationLost
+    from segue.agents.errors import InvalidAnswer as InvalidAnswer
+    from segue.agents.errors import LimitReached as LimitReached
+    from segue.agents.errors import NotLoggedIn as NotLoggedIn
+    from segue.agents.errors import PermissionDenied as PermissionDenied
+    from segue.agents.turn import Reply as Reply
+    from segue.core.errors import JournalError as JournalError
+    from segue.core.errors import NotRecordable as NotRecordable
+    from segue.core.errors import RunBusy as RunBusy
+    from segue.core.errors import SegueError as SegueError
+    from segue.core.errors import StartFailed as StartFailed
+    from segue.core.errors import TimedOut as TimedOut
+    from segue.core.errors import UsageError as UsageError
+    from segue.core.functions import step as step
+    from segue.core.narration import log as log
+    from segue.core.narration import phase as phase
+    from segue.core.narration import report as report
+    from segue.core.parallel import Failure as Failure
+    from segue.core.parallel import ParallelFailed as ParallelFailed
+    from segue.core.parallel import Spawned as Spawned
+    from segue.core.parallel import parallel as parallel
+    from segue.core.parallel import spawn as spawn
+    from segue.core.runs import Run as Run
+    from segue.core.runs import RunUnfinished as RunUnfinished
+    from segue.core.usage import Usage as Usage
+    from segue.core.waits import ask as ask
+    from segue.core.waits import sleep as sleep
+    from segue.flows import Flow as Flow
+    from segue.flows import flow as flow
+    from segue.patterns.gate import GateFailed as GateFailed
+    from segue.patterns.gate import gate as gate
+    from segue.workspace.commands import CommandFailed as CommandFailed
+    from segue.workspace.commands import Completed as Completed
+    from segue.workspace.commands import sh as sh
+    from segue.workspace.directory import cwd as cwd
+else:
+    _NAMES = {
+        "agents.agent": "Agent agent",
+        "agents.errors": "AgentCrashed AgentError AgentMissing ConversationLost InvalidAnswer LimitReached "
+        "NotLoggedIn PermissionDenied",
+        "agents.turn": "Reply",
+        "core.errors": "JournalError NotRecordable RunBusy SegueError StartFailed TimedOut UsageError",
+        "core.functions": "step",
+        "core.narration": "log phase report",
+        "core.parallel": "Failure ParallelFailed Spawned parallel spawn",
+        "core.runs": "Run RunUnfinished",
+        "core.usage": "Usage",
+        "core.waits": "ask sleep",
+        "flows": "Flow flow",
+        "patterns.gate": "GateFailed gate",
+        "workspace.commands": "CommandFailed Completed sh",
+        "workspace.directory": "cwd",
+    }
+    _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
+    __all__ = sorted(_MODULES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'segue' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"segue.{_MODULES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return __all__

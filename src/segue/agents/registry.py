@@ -1,0 +1,69 @@
+"""Which driver serves a name, and which agent serves a flow that names none."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from segue.agents.driver import C, Driver
+from segue.agents.errors import AgentMissing
+from segue.core.attempt import Attempt
+from segue.core.errors import UsageError
+from segue.core.span import Span
+from segue.workspace import process
+
+REAL = ("claude", "codex")
+"""The agents that may be picked without being named, in order. Never a stand-in."""
+
+
+@cache
+def _entry_points() -> dict[str, Any]:
+    from importlib.metadata import entry_points
+
+    return {point.name: point for point in entry_points(group="segue.drivers")}
+
+
+def check_name(name: object) -> None:
+    if name not in REAL and name not in (known := _entry_points()):
+        raise UsageError(f"There is no agent called {name!r}. Choose one of: {', '.join(sorted(known))}.")
+
+
+@cache
+def driver(name: str) -> Driver:
+    check_name(name)
+    made: Driver = _entry_points()[name].load()()
+    return made
+
+
+def default_agent(attempt: Attempt) -> str:
+    """The run's own default, or else the first agent installed, which the run then keeps."""
+    defaults = attempt.setup.get("defaults", {})
+    if name := defaults.get("agent"):
+        return str(name)
+    for name in REAL:
+        if driver(name).installed():
+            attempt.save(defaults=defaults | {"agent": name})
+            return name
+    raise AgentMissing(
+        "No coding agent is installed. Install Claude Code (npm install -g @anthropic-ai/claude-code) or "
+        "Codex (npm install -g @openai/codex), and check it with `segue doctor`. "
+        "To try the flow with placeholder answers, add `--agent mock`."
+    )
+
+
+class RunHost:
+    """What an attempt lends to one conversation's driver."""
+
+    def __init__(self, span: Span) -> None:
+        self.span = span
+        """The turn in progress."""
+
+    def start(self, argv: Sequence[str], *, cwd: Path, env: Mapping[str, str]) -> process.Process:
+        started = process.start(argv, cwd=cwd, env=env, lock=self.span.branch.attempt.lock)
+        self.span.emit("process_started", {"pid": started.pid, "program": argv[0]})
+        return started
+
+    def shared(self, key: Hashable, make: Callable[[], C]) -> C:
+        return self.span.branch.attempt.shared(key, make)

@@ -1,0 +1,257 @@
+"""The same names as `segue`, for async flows and servers. Whatever can wait is awaited.
+
+There is no second implementation: each call runs the plain one through the bridge in `segue.core.tasks`.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, ParamSpec, Self, TypeVar, Unpack, overload
+
+import segue
+from segue.core import narration, tasks
+from segue.core.branch import active
+from segue.core.errors import UsageError
+from segue.core.functions import Once, Recorded
+from segue.core.parallel import Failure
+from segue.flows import BaseFlow, called_from_script
+
+if TYPE_CHECKING:
+    from segue import cwd as cwd
+    from segue import phase as phase
+    from segue.agents.agent import TurnOptions
+    from segue.agents.answers import Validator
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Item = TypeVar("Item")
+Soon = Coroutine[Any, Any, T]
+
+
+def _check_style(name: str) -> None:
+    if (branch := active.get()) and not branch.attempt.style.is_async:
+        raise UsageError(
+            f"`{name}` comes from `segue.aio`, and this flow is not async. Import it from `segue`, and drop `await`."
+        )
+
+
+def _bridged(name: str, call: Callable[[], T]) -> Soon[T]:
+    """Checks at once, so that a call that is never awaited in a plain flow still fails."""
+    _check_style(name)
+    branch, handling = active.get(), sys.exception()
+    if branch is None or handling is None:
+        return tasks.run_blocking_code(call)
+
+    def call_in_handler() -> T:  # A greenlet cannot see the exception that its caller is handling.
+        outer, branch.handling = branch.handling, handling
+        try:
+            return call()
+        finally:
+            branch.handling = outer
+
+    return tasks.run_blocking_code(call_in_handler)
+
+
+def awaitable(function: Callable[P, T]) -> Callable[P, Soon[T]]:
+    """The async form of a pattern that is written on the plain API."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> Soon[T]:
+        return _bridged(function.__name__, lambda: function(*args, **kwargs))
+
+    return call
+
+
+class Flow(BaseFlow, Generic[P, T]):
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Soon[T]:
+        """Run it and return its result. Cancelling the task that awaits this stops the run."""
+        script = called_from_script()
+        return _bridged(self.name, lambda: self.call(args, kwargs, tasks.Tasks(), script))
+
+    def run(self, *args: Any, **keywords: Any) -> Soon[segue.Run[T]]:
+        """As `segue.Flow.run`. `on_event` is called on the event loop."""
+        return _bridged(self.name, lambda: self.start(args, keywords, tasks.Tasks()))
+
+
+def flow(function: Callable[P, Awaitable[T]]) -> Flow[P, T]:
+    """Make an async function a durable flow."""
+    if inspect.isfunction(function) and not inspect.iscoroutinefunction(inspect.unwrap(function)):
+        raise UsageError(f"`{function.__name__}` is not async. Make it `async def`, or use: from segue import flow")
+    return Flow(function)
+
+
+class _StepDecorator:
+    @overload
+    def __call__(self, function: Callable[P, Awaitable[T]], /) -> Callable[P, Soon[T]]: ...
+    @overload
+    def __call__(self, function: Callable[P, T], /) -> Callable[P, Soon[T]]: ...
+    @overload
+    def __call__(
+        self,
+        *,
+        readonly: bool = False,
+        fresh: bool = False,
+        once: Once = None,
+        retries: int = 0,
+        version: str | int | None = None,
+    ) -> _StepDecorator: ...
+    def __call__(self, function: Callable[..., Any] | None = None, **options: Any) -> Any:
+        """As `segue.step`. A plain `def` runs on a thread, and is awaited too."""
+        if function is None:
+            return functools.partial(self, **options)
+        recorded = Recorded(function, **options)
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Soon[Any]:
+            return _bridged(recorded.name, lambda: recorded.call(args, kwargs))
+
+        return call
+
+
+class Spawned(Generic[T]):
+    def __init__(self, plain: segue.Spawned[T]) -> None:
+        self.plain = plain
+
+    def result(self) -> Soon[T]:
+        """Wait for the branch, and return its value or raise its error."""
+        return _bridged("result", self.plain.result)
+
+    def __await__(self) -> NoReturn:
+        raise UsageError("`spawn` does not wait. Write `branch = spawn(...)`, and later `await branch.result()`.")
+
+
+def spawn(
+    function: Callable[..., Awaitable[T]], *args: Any, key: object = None, after: Iterable[Spawned[Any]] = ()
+) -> Spawned[T]:
+    """As `segue.spawn`. It returns at once, so it is not awaited."""
+    needs: Any = [getattr(each, "plain", each) for each in ([after] if isinstance(after, Spawned) else after)]
+    plain: Any = tasks.without_waiting(_bridged("spawn", lambda: segue.spawn(function, *args, key=key, after=needs)))
+    return Spawned(plain)
+
+
+@overload
+def parallel(
+    function: Callable[[Item], Awaitable[T]],
+    items: Iterable[Item],
+    *,
+    limit: int = 8,
+    errors: Literal["raise", "cancel"] = "raise",
+    key: Callable[[Item], object] | None = None,
+) -> Soon[list[T]]: ...
+@overload
+def parallel(
+    function: Callable[[Item], Awaitable[T]],
+    items: Iterable[Item],
+    *,
+    limit: int = 8,
+    errors: Literal["collect"],
+    key: Callable[[Item], object] | None = None,
+) -> Soon[list[T | Failure]]: ...
+def parallel(function: Any, items: Any, **options: Any) -> Any:
+    """As `segue.parallel`, with a task for each branch."""
+    return _bridged("parallel", lambda: segue.parallel(function, items, **options))
+
+
+class Agent:
+    """As `segue.agent`, with turns that are awaited."""
+
+    def __init__(self, name: str | None = None, **options: Any) -> None:
+        self._plain = segue.Agent(name, **options)
+
+    def __call__(self, prompt: str, **options: Unpack[TurnOptions]) -> Soon[segue.Reply]:
+        return _bridged("agent", lambda: self._plain(prompt, **options))
+
+    def check(self, question: str, **options: Unpack[TurnOptions]) -> Soon[bool]:
+        return _bridged("agent", lambda: self._plain.check(question, **options))
+
+    def choose(self, question: str, choices: Sequence[T] | type[T], /, **options: Unpack[TurnOptions]) -> Soon[T]:
+        return _bridged("agent", lambda: self._plain.choose(question, choices, **options))
+
+    @overload
+    def data(
+        self,
+        question: str,
+        shape: type[T],
+        /,
+        validate: Validator | None = None,
+        **options: Unpack[TurnOptions],
+    ) -> Soon[T]: ...
+    @overload
+    def data(
+        self, question: str, shape: Any, /, validate: Validator | None = None, **options: Unpack[TurnOptions]
+    ) -> Soon[Any]: ...
+    def data(
+        self, question: str, shape: Any, /, validate: Validator | None = None, **options: Unpack[TurnOptions]
+    ) -> Soon[Any]:
+        return _bridged("agent", lambda: self._plain.data(question, shape, validate, **options))
+
+    def fork(self) -> Self:
+        twin = object.__new__(type(self))
+        twin._plain = self._plain.fork()
+        return twin
+
+    @property
+    def pid(self) -> int | None:
+        return self._plain.pid
+
+    @property
+    def conversation_id(self) -> str | None:
+        return self._plain.conversation_id
+
+    async def __aenter__(self) -> Self:
+        await _bridged("agent", lambda: self._plain.enter(tasks.Tasks()))
+        return self
+
+    async def __aexit__(self, *outcome: Any) -> None:
+        await _bridged("agent", lambda: self._plain.__exit__(*outcome))
+
+    def __enter__(self) -> NoReturn:
+        raise UsageError("This agent comes from `segue.aio`. Write `async with`.")
+
+    def __exit__(self, *outcome: object) -> None: ...
+
+    def __repr__(self) -> str:
+        return repr(self._plain)
+
+
+class _Done:
+    """`log` and `report` never wait, so awaiting them is allowed and not needed."""
+
+    def __await__(self) -> Generator[None, None, None]:
+        yield from ()
+
+
+def log(message: object, level: narration.Level = "info") -> _Done:
+    narration.log(message, level)
+    return _Done()
+
+
+def report(value: object) -> _Done:
+    narration.report(value)
+    return _Done()
+
+
+agent = Agent
+step = _StepDecorator()
+
+if TYPE_CHECKING:
+    sh = awaitable(segue.sh)
+    gate = awaitable(segue.gate)
+    sleep = awaitable(segue.sleep)
+    ask: Callable[..., Soon[Any]]
+
+    def __getattr__(name: str) -> Any:
+        """Errors and result types are the same in both styles."""
+
+else:
+    __all__ = segue.__all__
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'segue.aio' has no attribute {name!r}")
+        plain = getattr(segue, name)
+        value = globals()[name] = awaitable(plain) if name in ("ask", "gate", "sh", "sleep") else plain
+        return value

@@ -1,0 +1,196 @@
+"""`segue run` and `segue resume`."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from segue.cli import flags, loader
+from segue.cli.finding import find_run
+from segue.cli.output import Output, stdout_to_stderr
+from segue.core.attempt import Attempt, Options
+from segue.core.errors import UsageError
+from segue.core.styles import Threads
+from segue.flows import BaseFlow, Launch, check_defaults
+from segue.terminal import session
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def shared_options() -> list[click.Parameter]:
+    option = click.Option
+    return [
+        option(
+            ["--agent"],
+            metavar="NAME",
+            help="For agents that name none: claude, codex, or mock for placeholders.",
+        ),
+        option(["--model"], metavar="NAME", help="For agents that name none."),
+        option(["--command"], metavar="PROGRAM", help="Start this in place of the agent's program."),
+        option(
+            ["--command-arg", "command_args"],
+            metavar="ARG",
+            multiple=True,
+            help="An argument for --command. Repeat for more.",
+        ),
+        option(["--dry-run"], is_flag=True, help="Call no agent, run no command, and record nothing."),
+        option(["--json", "as_json"], is_flag=True, help="Print only events on stdout, one JSON object a line."),
+        option(["--raw"], is_flag=True, help="Also journal the agents' protocol frames."),
+        option(["--log"], type=_FILE, help="Also append progress to this file."),
+        option(["--log-format"], type=click.Choice(["pretty", "jsonl"]), default="pretty", help="For --log."),
+        option(
+            ["-o", "--output", "report"],
+            type=_FILE,
+            help="Write the last report, or the result: JSON to a .json file, otherwise Markdown.",
+        ),
+        option(["-v", "--verbose"], is_flag=True, help="Plain lines, with nothing clipped."),
+        option(["-q", "--quiet"], is_flag=True, help="No progress, only the closing summary."),
+    ]
+
+
+def resume_options() -> list[click.Parameter]:
+    option = click.Option
+    return [
+        option(["-y", "--yes"], is_flag=True, help="Go on even if finished work is dropped."),
+        option(
+            ["--keep-done"],
+            is_flag=True,
+            help="Finished branches keep their results; only the others take the edit.",
+        ),
+        option(["--retry-failed"], is_flag=True, help="Also retry the items that `collect` kept as failures."),
+        option(
+            ["--from", "from_step"],
+            metavar="STEP",
+            help="Run this step again, by its id or name in `segue show`.",
+        ),
+    ]
+
+
+def _run_options() -> list[click.Parameter]:
+    return [
+        click.Option(["--id"], metavar="ID", help="Name the run. If it exists, resume it."),
+        click.Option(["--args", "args_json"], metavar="JSON", help="The flow's arguments as one object."),
+        click.Option(["--confirm"], is_flag=True, help="Show the flow, and wait before any of it is executed."),
+        *shared_options(),
+        *resume_options(),
+    ]
+
+
+@click.command(params=_run_options(), context_settings={"allow_interspersed_args": False})
+@click.argument("target", metavar="FILE[:FLOW]")
+@click.argument("rest", metavar="[FLAGS]...", nargs=-1)
+def run(target: str, rest: tuple[str, ...], **before: Any) -> None:
+    """Run a flow.
+
+    Its parameters are flags too: `segue run FILE --help` lists them. Where one has the name of an option below,
+    it is the flow's after FILE, and Segue's before FILE.
+    """
+    path, name = loader.split_target(target)
+    if before["confirm"] or "--confirm" in rest:
+        _confirm(path)
+    with stdout_to_stderr() if before["as_json"] or "--json" in rest else contextlib.nullcontext():
+        flow = loader.load_flow(path, name)
+    own = flags.options_for(flow)
+    taken = {flag for option in own for flag in option.opts}
+    ours = [option for option in _run_options() if taken.isdisjoint(option.opts)]
+    command = click.Command(target, params=[*own, *ours], help=inspect.getdoc(flow.function))
+    context = command.make_context(
+        target,
+        list(rest),
+        parent=click.Context(
+            click.Command("run"),
+            info_name="segue run",
+            help_option_names=["-h", "--help"],
+            max_content_width=110,
+        ),
+    )
+    after = dict(context.params)
+    arguments = flags.arguments_from(flow, own, after, after.get("args_json") or before["args_json"])
+    given = before | {
+        key: value
+        for key, value in after.items()
+        if context.get_parameter_source(key) is click.core.ParameterSource.COMMANDLINE
+    }
+    launch, output = plan_launch(given)
+    launch.arguments, launch.id = arguments, given["id"]
+    sys.exit(execute(flow, launch, output))
+
+
+@click.command(params=[*resume_options(), *shared_options()])
+@click.argument("run_id", metavar="[RUN]", required=False)
+def resume(run_id: str | None, **given: Any) -> None:
+    """Go on with a run, or the latest one, as its flow now stands on disk.
+
+    Finished steps that an edit left alone are reused. Before any finished work is dropped, it says what and
+    why, and asks. --dry-run previews that.
+    """
+    resume_run(run_id, *plan_launch(given))
+
+
+def resume_run(run_id: str | None, launch: Launch, output: Output) -> NoReturn:
+    with find_run(run_id) as (journal, row):
+        launch.id, launch.folder = row.id, journal.folder
+    file, folder = row.setup.get("file"), row.setup.get("cwd", ".")
+    if not file:
+        raise UsageError(f"Run {row.id} did not come from a @flow in a file, so there is nothing to load and resume.")
+    if not (os.path.isfile(file) and os.path.isdir(folder)):
+        gone = file if os.path.isdir(folder) else folder
+        raise UsageError(
+            f"Run {row.id} needs {gone}, which is gone. If the flow moved: segue run NEW_FILE --id {row.id}"
+        )
+    os.chdir(folder)
+    with stdout_to_stderr() if output.as_json else contextlib.nullcontext():
+        flow = loader.load_flow(Path(file), row.flow)
+    sys.exit(execute(flow, launch, output))
+
+
+def plan_launch(given: dict[str, Any]) -> tuple[Launch, Output]:
+    if given["command_args"] and not given["command"]:
+        raise UsageError("--command-arg needs --command, the program that it is for.")
+    program = given["command"]
+    command = program and [os.path.abspath(program) if os.sep in program else program, *given["command_args"]]
+    names = ("yes", "keep_done", "retry_failed", "from_step", "dry_run", "raw")
+    options = Options(**{name: given[name] for name in names if name in given})
+    output = Output(**{name: given[name] for name in ("as_json", "verbose", "quiet", "log", "log_format", "report")})
+    return Launch({}, None, options, check_defaults(given["agent"], given["model"], command)), output
+
+
+def execute(flow: BaseFlow, launch: Launch, output: Output) -> int:
+    """Make one attempt as the owner of this process, and return the exit code."""
+    attempts: list[Attempt] = []
+
+    @contextlib.contextmanager
+    def alone(attempt: Attempt) -> Iterator[None]:
+        attempts.append(attempt)
+        loader.forbid_other_runs()
+        with contextlib.chdir(attempt.cwd), session.owning_the_process(attempt):
+            yield
+
+    launch.attachments += [output.attached, alone]
+    if inspect.iscoroutinefunction(inspect.unwrap(flow.function)):
+        import asyncio
+
+        from segue.core import tasks
+
+        result = asyncio.run(tasks.run_blocking_code(lambda: flow.launch(launch, tasks.Tasks())))
+    else:
+        result = flow.launch(launch, Threads())
+    assert attempts[0].outcome
+    previewed = launch.options.dry_run and result.plan is not None and result.status == "waiting"
+    return 0 if previewed else session.exit_code(attempts[0].outcome)
+
+
+def _confirm(path: Path) -> None:
+    from segue.terminal.text import clean
+
+    click.echo(f"{path}\n\n{clean(path.read_text('utf-8', 'replace'))}\nRun this flow? [y/N] ", err=True, nl=False)
+    if (sys.stdin.readline() if sys.stdin else "").strip().lower() not in ("y", "yes"):
+        click.echo("\nNothing was executed.", err=True)
+        sys.exit(4)

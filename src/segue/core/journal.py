@@ -1,0 +1,261 @@
+"""The SQLite record of one project's runs. docs/journal.md describes the schema."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from segue.core import home
+from segue.core.errors import JournalError, UsageError
+from segue.core.lock import RunLock
+
+VERSION = 1
+FILE = "journal.db"
+SEQ_BITS = 32
+"""An event's row id is its run's number, then its `seq`. So a run's rows lie together without an index,
+and a commit touches one tree."""
+
+_SCHEMA = (
+    """CREATE TABLE runs (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, flow TEXT NOT NULL,
+        status TEXT NOT NULL, created REAL NOT NULL, updated REAL NOT NULL, attempts INTEGER NOT NULL,
+        stop INTEGER NOT NULL, setup TEXT NOT NULL, usage TEXT NOT NULL)""",
+    """CREATE TABLE events (
+        id INTEGER PRIMARY KEY, ts REAL NOT NULL, type TEXT NOT NULL, span INTEGER NOT NULL,
+        parent INTEGER NOT NULL, name TEXT NOT NULL, data TEXT NOT NULL,
+        key TEXT NOT NULL, branch TEXT NOT NULL, form TEXT NOT NULL, body TEXT NOT NULL)""",
+    """CREATE TABLE questions (
+        run INTEGER NOT NULL, id TEXT NOT NULL, question TEXT NOT NULL, answer TEXT,
+        PRIMARY KEY (run, id))""",
+)
+
+Event = dict[str, Any]
+Row = tuple[int, float, str, int, int, str, str, str, str, str, str]
+"""A row of `events`."""
+
+
+class RunRow(NamedTuple):
+    number: int
+    id: str
+    flow: str
+    status: str
+    created: float
+    updated: float
+    attempts: int
+    stop: int
+    setup: dict[str, Any]
+    usage: dict[str, Any]
+
+
+def to_event(run_id: str, row: Sequence[Any]) -> Event:
+    id, ts, type, span, parent, name, data = row[:7]
+    event = {"seq": id % (1 << SEQ_BITS), "ts": ts, "run_id": run_id, "type": type, "span_id": span}
+    if name:
+        event["parent_id"], event["name"] = parent or None, name
+    return event | json.loads(data) if data else event
+
+
+class Journal:
+    """One connection, which any thread may use. With no folder, the journal is kept in memory."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.folder = folder
+        self._lock = threading.RLock()
+        try:
+            if folder:
+                (folder / "locks").mkdir(parents=True, exist_ok=True)
+                folder.chmod(0o700)
+            self._db = sqlite3.connect(
+                folder / FILE if folder else ":memory:", 60, isolation_level=None, check_same_thread=False
+            )
+        except (OSError, sqlite3.Error) as error:
+            raise self._explain(error) from None
+        try:
+            self._prepare()
+        except BaseException:
+            self.close()
+            raise
+
+    @classmethod
+    def here(cls, create: bool = True) -> Journal:
+        """The journal of the project around the working directory. Without `create`, a missing one is empty."""
+        folder = home.project_folder(home.project_root(Path.cwd()))
+        return cls(folder if create or (folder / FILE).exists() else None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    def sql(self, statement: str, *values: object) -> list[Any]:
+        with self._lock:
+            try:
+                return self._db.execute(statement, values).fetchall()
+            except sqlite3.Error as error:
+                raise self._explain(error) from error
+
+    # Runs
+
+    def add_run(self, id: str, flow: str) -> RunRow:
+        """The run with this id, made now if there is none."""
+        now = time.time()
+        self.sql(
+            "INSERT OR IGNORE INTO runs VALUES (NULL, ?, ?, 'running', ?, ?, 0, 0, '{}', '{}')",
+            id,
+            flow,
+            now,
+            now,
+        )
+        return self.run(id)
+
+    def find(self, id: str) -> RunRow | None:
+        return next(iter(self._runs("WHERE id = ?", id)), None)
+
+    def run(self, id: str) -> RunRow:
+        if run := self.find(id):
+            return run
+        raise UsageError(f"There is no run {id!r} in this project. `segue ls` lists them.")
+
+    def runs(self, limit: int = -1) -> list[RunRow]:
+        """The most recently active first."""
+        return self._runs("ORDER BY updated DESC LIMIT ?", limit)
+
+    def status(self, run: RunRow) -> str:
+        """The run's status now. One whose owner died is `interrupted`."""
+        if run.status != "running" or self.lock(run).is_held():
+            return run.status
+        status = self.run(run.id).status  # It may have ended since `run` was read.
+        return "interrupted" if status == "running" else status
+
+    def update(self, run: RunRow, **columns: object) -> None:
+        values = [json.dumps(value) if isinstance(value, dict) else value for value in columns.values()]
+        assignments = "".join(f", {column} = ?" for column in columns)
+        self.sql(f"UPDATE runs SET updated = ?{assignments} WHERE number = ?", time.time(), *values, run.number)
+
+    def lock(self, run: RunRow) -> RunLock:
+        assert self.folder
+        return RunLock(self.folder / "locks" / str(run.number))
+
+    def remove(self, run: RunRow) -> None:
+        """Delete a run whose lock the caller holds."""
+        self._together(
+            ("DELETE FROM events WHERE id BETWEEN ? AND ?", [_range(run)]),
+            ("DELETE FROM questions WHERE run = ?", [(run.number,)]),
+            ("DELETE FROM runs WHERE number = ?", [(run.number,)]),
+        )
+        with self._lock, contextlib.suppress(sqlite3.Error):  # Only the file's size is at stake.
+            self._db.executescript("PRAGMA incremental_vacuum")
+
+    def _runs(self, clause: str, *values: object) -> list[RunRow]:
+        rows = self.sql(f"SELECT * FROM runs {clause}", *values)
+        return [RunRow._make((*row[:-2], json.loads(row[-2]), json.loads(row[-1]))) for row in rows]
+
+    # Events
+
+    def append(self, rows: Sequence[Row]) -> None:
+        """All of the rows are on disk when this returns, or none."""
+        if len(rows) == 2:  # A quick step's two events: one statement needs no BEGIN and COMMIT.
+            self.sql(
+                "INSERT INTO events VALUES (?,?,?,?,?,?,?,?,?,?,?), (?,?,?,?,?,?,?,?,?,?,?)",
+                *rows[0],
+                *rows[1],
+            )
+        else:
+            self._together(("INSERT INTO events VALUES (?,?,?,?,?,?,?,?,?,?,?)", rows))
+
+    def last_seq(self, run: RunRow) -> int:
+        [(last,)] = self.sql("SELECT max(id) FROM events WHERE id BETWEEN ? AND ?", *_range(run))
+        return int(last or 0) % (1 << SEQ_BITS)
+
+    def events(self, run: RunRow, after: int = 0) -> Iterator[Event]:
+        for row in self._pages("id, ts, type, span, parent, name, data", "1", run, after):
+            yield to_event(run.id, row)
+
+    def records(self, run: RunRow) -> Iterator[tuple[int, str, int, str, str, str, str, str]]:
+        """The rows that replay needs."""
+        return self._pages("id, type, span, name, key, branch, form, body", "key != ''", run, 0)
+
+    def _pages(self, columns: str, condition: str, run: RunRow, after: int) -> Iterator[Any]:
+        first, last = _range(run)
+        query = f"SELECT {columns} FROM events WHERE id > ? AND id <= ? AND {condition} ORDER BY id LIMIT 2000"
+        rows = self.sql(query, first + after, last)
+        while rows:
+            yield from rows
+            rows = self.sql(query, rows[-1][0], last)
+
+    # The file
+
+    def verify(self) -> None:
+        if (found := self.sql("PRAGMA quick_check(1)")) != [("ok",)]:
+            raise self._damaged(found[0][0].splitlines()[-1])
+
+    def _together(self, *statements: tuple[str, Sequence[Sequence[object]]]) -> None:
+        with self._lock:
+            try:
+                with self._db:
+                    self._db.execute("BEGIN IMMEDIATE")
+                    for statement, rows in statements:
+                        self._db.executemany(statement, rows)
+            except sqlite3.Error as error:
+                raise self._explain(error) from error
+
+    def _prepare(self) -> None:
+        [(version,)] = self.sql("PRAGMA user_version")
+        if version > VERSION:
+            raise JournalError(
+                f"The journal in {self.folder} was written by a newer Segue (format {version}; this one reads "
+                f"up to {VERSION}). It is untouched. Upgrade Segue to use it."
+            )
+        self.sql("PRAGMA synchronous = FULL")
+        # A short log is soon overwritten in place, and that syncs faster than a file that grows.
+        self.sql("PRAGMA wal_autocheckpoint = 128")
+        if version == 0:
+            self._create()
+
+    def _create(self) -> None:
+        # SQLite does not wait for a busy file when it changes the journal mode, so first runs take turns.
+        turn = RunLock(self.folder / "locks" / "schema") if self.folder else None
+        try:
+            if turn:
+                turn.wait()
+            if self.sql("PRAGMA user_version") == [(0,)]:
+                self.sql("PRAGMA auto_vacuum = INCREMENTAL")
+                self.sql("PRAGMA journal_mode = WAL")
+                for statement in ("BEGIN", *_SCHEMA, f"PRAGMA user_version = {VERSION}", "COMMIT"):
+                    self.sql(statement)
+        finally:
+            if turn:
+                turn.release()
+
+    def _damaged(self, how: object) -> JournalError:
+        return JournalError(
+            f"The journal in {self.folder} is damaged ({how}). It is untouched. Restore {FILE} from a backup, "
+            "salvage it with the `.recover` command of sqlite3, or move the folder aside to start afresh."
+        )
+
+    def _explain(self, error: Exception) -> JournalError:
+        where = f"The journal in {self.folder}"
+        cause = getattr(error, "sqlite_errorname", "")
+        if cause.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+            return self._damaged(error)
+        if cause.startswith("SQLITE_BUSY"):
+            return JournalError(f"{where} has been locked by another program for a minute. Close that, then resume.")
+        return JournalError(
+            f"{where} cannot be written ({error}). Free some disk space or check the folder's permissions, "
+            "then resume: what was recorded is safe. SEGUE_HOME moves the folder."
+        )
+
+
+def _range(run: RunRow) -> tuple[int, int]:
+    return run.number << SEQ_BITS, ((run.number + 1) << SEQ_BITS) - 1

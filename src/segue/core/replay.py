@@ -1,0 +1,115 @@
+"""Retirement (rule 5): which recorded steps must give way, and when.
+
+Reuse itself needs no logic here. A step's key holds all that it depends on, so it is found or it is not;
+and once an execution is retired, no key that depended on it can come up again.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from segue.core.consent import Change, Consent, explain
+from segue.core.recording import Node, Record, Recording
+from segue.core.values import dumps
+
+if TYPE_CHECKING:
+    from segue.core.branch import Branch
+    from segue.core.work import Work
+
+
+class Replay:
+    def __init__(self, recording: Recording, consent: Consent) -> None:
+        self.recording = recording
+        self.consent = consent
+        self._lock = threading.Lock()
+
+    def make_way(self, branch: Branch, work: Work, key: str, previous: Record | None) -> None:
+        """Get ready to run a step live. `previous` is an earlier execution under the same key."""
+        if previous and not previous.finished:
+            previous.node.steps.pop(previous.id, None)  # Taken up again, not replaced.
+        if work.mode != "read":
+            if not branch.diverged:
+                self._let_those_above_replay(branch)
+                with self._lock:
+                    nodes = [each.node for each in (branch, *branch.waiting_for_it()) if each.node]
+                    doomed = [record for node in nodes for record in node.records()]
+                self._retire(branch, doomed, lambda: explain(self.recording, branch, work, key, doomed), nodes)
+                branch.diverged = True
+        elif work.kind == "agent" and not (previous and not previous.finished):
+            # A reading turn retires nothing. But if it takes a finished one's place, that is paying twice.
+            rivals = [previous] if previous else list(self._rivals(branch, key))
+            self.consent.require(branch, rivals, lambda: explain(self.recording, branch, work, key, rivals))
+        if previous:
+            previous.node.steps.pop(previous.id, None)
+        self.consent.before_live(branch, work)
+
+    def returned(self, branch: Branch) -> None:
+        """A branch that returns retires what it did not replay."""
+        if branch.node and (branch.node.steps or branch.node.children):
+            self._retire_unreached(branch, branch.node.records(), [branch.node])
+
+    def joined(self, branch: Branch, place: str) -> None:
+        """After a join that moved the branch on from `place`, branches recorded there can never open."""
+        if branch.node and branch.node.children and branch.place != place:
+            passed = [node for node in branch.node.children.values() if node.traits.startswith(place + " ")]
+            self._retire_unreached(branch, (record for node in passed for record in node.records()), passed)
+            for node in passed:
+                del branch.node.children[node.id]
+
+    def _let_those_above_replay(self, branch: Branch) -> None:
+        """Until they wait for this branch, there is no telling which of their steps come after it."""
+
+        def settled() -> bool:
+            waiting = None
+            for above in branch.ancestors():
+                if above.node and not above.closing and (above.node.steps or above.node.children):
+                    waiting = waiting or set(branch.waiting_for_it())
+                    if above not in waiting and any(record.costly for record in above.node.records()):
+                        return False
+            return True
+
+        branch.poll(settled)
+
+    def _rivals(self, branch: Branch, key: str) -> Iterator[Record]:
+        """Unreplayed turns that a new one looks like an edit of."""
+        place, inputs, _ = key.split(".")
+        if branch.node:
+            for record in branch.node.steps.values():
+                if record.kind == "agent" and (record.key.startswith(place + ".") or inputs in record.key):
+                    yield record
+        for new in (branch, *branch.ancestors()):
+            if new.is_new and new.parent and new.parent.node and new.parent.node.children:
+                self._let_those_above_replay(branch)
+                for node in list(new.parent.node.children.values()):
+                    # A branch has a place, a function and an item. An edit changes one of the three.
+                    if sum(a == b for a, b in zip(node.traits.split(), new.traits.split(), strict=True)) == 2:
+                        yield from node.records()
+
+    def _retire_unreached(self, branch: Branch, records: Iterable[Record], nodes: list[Node]) -> None:
+        doomed = list(records)
+
+        def why() -> Change:
+            first = next((record for record in doomed if record.costly), doomed[0])
+            return Change(first.name, "the flow no longer reaches it", "")
+
+        self._retire(branch, doomed, why, nodes)
+
+    def _retire(self, branch: Branch, doomed: list[Record], why: Consent.Why, nodes: list[Node]) -> None:
+        if not doomed:
+            return
+        self.consent.require(branch, doomed, why)
+        reason = why()
+        with self._lock:
+            doomed = [record for record in doomed if record.id in record.node.steps]  # Another may have been first.
+            for record in doomed:
+                self.recording.drop(record)
+            for node in nodes:
+                node.children.clear()
+            if doomed and not self.consent.holding:
+                ids, finished = [record.id for record in doomed], sum(record.costly for record in doomed)
+                data = {"steps": ids, "finished": finished, "why": f"{reason.name}: {reason.why}"}
+                branch.span.emit("retired", data, key="retired", body=dumps(ids))
+        # On disk before the world changes. Otherwise a crash and an undone edit would bring them back.
+        branch.attempt.sync(branch)

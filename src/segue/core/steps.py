@@ -1,0 +1,147 @@
+"""The path of every step: find its record and reuse it, or run it and record it."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from segue.core import failures
+from segue.core.branch import Branch, current
+from segue.core.errors import TimedOut, UsageError
+from segue.core.history import mark
+from segue.core.inputs import digest
+from segue.core.questions import ask_within
+from segue.core.recording import Record
+from segue.core.span import Span
+from segue.core.work import Live, Work
+
+_MASKED = "+secret"
+
+
+def perform(work: Work, branch: Branch | None = None) -> Any:
+    branch = branch or current(work.name)
+    branch.check()
+    key = branch.key(work.inputs, work.follows) if work.once is None else _once_key(branch, work.once)
+    attempt = branch.attempt
+    record = None
+    if replay := attempt.replay:
+        record = replay.recording.by_key.get(key)
+        if record and record.finished and attempt.may_reuse(record, work):
+            try:
+                outcome = _read(branch, work, record)
+            except (LookupError, ValueError):
+                pass  # Its type, or a secret in it, is gone from the flow. That is a change of inputs.
+            else:
+                return _reuse(branch, work, record, outcome)
+        replay.make_way(branch, work, key, record)
+    return _run(branch, work, key, record)
+
+
+def check_options(readonly: bool, fresh: bool, once: object) -> None:
+    if once is not None and (readonly or fresh):
+        raise UsageError("`once` is for a step that changes the world, so it cannot be `readonly` or `fresh`.")
+    if once is not None and not (callable(once) or (isinstance(once, str) and once)):
+        raise UsageError(f'`once` takes a key that names the action, such as once="push-main", not {once!r}.')
+
+
+def _once_key(branch: Branch, name: str) -> str:
+    token = object()
+    if branch.attempt.once_keys.setdefault(name, token) is not token:
+        raise UsageError(
+            f"The key once={name!r} was already used in this run. Give each action its own, "
+            'such as once=f"comment-{number}".'
+        )
+    return f"once.{digest(name)}.0"
+
+
+def _read(branch: Branch, work: Work, record: Record) -> Any:
+    form, body = record.form, record.body
+    if form.endswith(_MASKED):
+        form, body = form.removesuffix(_MASKED), branch.secrets.restore_in_json(body)
+    return failures.rebuild_error(body) if form == "error" else work.codec.decode(form, body)
+
+
+def _reuse(branch: Branch, work: Work, record: Record, outcome: Any) -> Any:
+    record.node.steps.pop(record.id, None)
+    failed = record.form.startswith("error")
+    fields = work.ended(record.id, record.checkpoint, None if failed else outcome, record.usage, True)
+    if failed or fields:
+        reused = {"reused": True, "step_id": record.id}
+        Span(branch, work.kind, work.name, reused).end(outcome if failed else None, reused | (fields or {}))
+    else:  # A resume may pass 100,000 of these, so the JSON is written by hand.
+        log, parent, data = branch.attempt.log, branch.span, f'{{"reused":true,"step_id":{record.id}'
+        span = log.add(work.kind + "_started", 0, parent.id, record.name, data + "}")
+        log.add(work.kind + "_done", span, parent.id, record.name, data + ',"status":"completed","elapsed_ms":0}')
+        parent.ok += 1
+    branch.attempt.count_reused(record.usage)
+    _advance(branch, work, record.id, record.key, record.body)
+    if failed:
+        failures.blame(outcome, record.id)
+        raise outcome
+    return outcome
+
+
+def _run(branch: Branch, work: Work, key: str, previous: Record | None) -> Any:
+    attempt = branch.attempt
+    if work.source:
+        attempt.note_source(branch, work.source)
+    live = branch.live = Live(branch, work, key, previous)
+    try:
+        if attempt.dry_run and not work.harmless:
+            value = work.placeholder()
+            form, body = "json", "null"
+        else:
+            value = work.run(live) if work.once is None else _run_once(live)
+            form, body = work.codec.encode(value)
+    except BaseException as error:
+        if isinstance(error, KeyboardInterrupt):
+            attempt.stop("interrupted")
+        # A step that breaks because it is being stopped has not failed. Nor is it known what a late one did.
+        unfinished = live.halted or (work.once is not None and isinstance(error, TimedOut))
+        if unfinished or not isinstance(error, Exception):
+            _interrupted(live, branch.halt or error)
+            branch.check()
+        else:
+            _finish(live, None, error, "error", failures.record_error(error))
+            failures.blame(error, live.id)
+        raise
+    finally:
+        branch.live = None
+    _finish(live, value, None, form, body)
+    return value
+
+
+def _run_once(live: Live) -> Any:
+    if live.previous and live.previous.form == "open":
+        text = f"{live.name} (once={live.work.once!r}) was interrupted. Did it happen?"
+        if ask_within(live, "happened", text, {"type": "boolean"}):
+            return live.work.assume(live)
+    live.checkpoint({})  # Synced, so that a crash from here on is known; and any earlier answer is spent.
+    return live.work.run(live)
+
+
+def _interrupted(live: Live, error: BaseException) -> None:
+    live.branch.attempt.count_spent(live, finished=False)
+    live.end(error, live.work.ended(0, live.saved, None, live.usage, False))
+
+
+def _finish(live: Live, value: Any, error: BaseException | None, form: str, body: str) -> None:
+    branch, work = live.branch, live.work
+    hidden = branch.secrets.hide_in_json(body)
+    if hidden is not body:
+        form += _MASKED
+    live.end(error, work.ended(live.id, live.saved, value, live.usage, False), live.key, "", form, hidden)
+    branch.attempt.count_spent(live, finished=True)
+    _advance(branch, work, live.id, live.key, hidden)
+    branch.attempt.sync(branch)
+
+
+def _advance(branch: Branch, work: Work, step_id: int, key: str, body: str) -> None:
+    if work.mode == "read":
+        branch.results += mark(key + body)
+        if work.fresh:
+            branch.fresh = (branch.fresh, step_id)
+    else:
+        branch.wrote(mark(str(step_id)))
+    if (handling := sys.exception() or branch.handling) is not None:
+        branch.attempt.handlers.ran(step_id, work.mode != "read" or work.kind == "agent", handling)

@@ -1,0 +1,224 @@
+"""`sh`: a command as a step."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass
+from typing import Any, BinaryIO
+
+from segue.core.branch import current
+from segue.core.errors import SegueError, TimedOut, UsageError
+from segue.core.steps import check_options, perform
+from segue.core.usage import Usage
+from segue.core.values import Codec, dumps, loads
+from segue.core.waits import check_seconds
+from segue.core.work import Live, Work
+from segue.workspace import process
+from segue.workspace.directory import Directory, StrPath, locate
+
+Command = str | Sequence[StrPath]
+MAX_OUTPUT_BYTES = 64_000_000
+
+
+@dataclass(frozen=True)
+class Completed:
+    """A command's outcome. It is truthy when the command succeeded."""
+
+    code: int
+    stdout: str = ""
+    stderr: str = ""
+
+    @property
+    def ok(self) -> bool:
+        return self.code == 0
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def tail(self, characters: int = 2000) -> str:
+        """The end of what it printed on each stream."""
+        streams = [text.rstrip() for text in (self.stdout, self.stderr) if text.strip()]
+        share = characters // max(len(streams), 1)
+        # Cut at a line's start, so that no secret is left in halves that cannot be recognised.
+        return "\n".join(text if len(text) <= share else "...\n" + text[-share:].partition("\n")[2] for text in streams)
+
+
+class CommandFailed(SegueError):
+    """A command exited with an error. `result` has its code and output."""
+
+    code = "command_failed"
+
+    def __init__(self, message: str, outcome: tuple[int, str, str] = (1, "", "")) -> None:
+        super().__init__(message)
+        self._outcome = outcome
+
+    @property
+    def result(self) -> Completed:
+        return Completed(*self._outcome)
+
+
+def sh(
+    command: Command,
+    *,
+    readonly: bool = False,
+    fresh: bool = False,
+    once: str | None = None,
+    check: bool = True,
+    cwd: StrPath | None = None,
+    env: Mapping[str, StrPath] | None = None,
+    timeout: float | None = None,
+) -> Completed:
+    """Run a command: a list as it is, a string through the shell. Its stdin is empty.
+
+    Unless `check` is false, a failure raises `CommandFailed`. `env` is laid over Segue's own environment, and its
+    values are kept out of the journal. Whatever the command leaves running is ended with it.
+    `readonly`, `fresh` and `once` are as for `@step`.
+    """
+    branch = current("sh")
+    check_options(readonly, fresh, once)
+    check_seconds("timeout", timeout)
+    words = command if isinstance(command, str) else as_argv(command)
+    if not words:
+        raise UsageError("`sh` was given an empty command.")
+    variables, directory = as_environment(env), locate(branch, cwd)
+    branch.secrets = branch.secrets.adding(variables)
+    work = _Command(words, directory, variables, check, timeout)
+    work.set_mode(readonly, fresh, once)
+    hashes = branch.secrets.fingerprint(variables)
+    work.inputs = dumps({"command": words, "directory": directory.name, "env": hashes, "check": bool(check)})
+    result: Completed = perform(work, branch)
+    return result
+
+
+def as_argv(command: Sequence[StrPath]) -> list[str]:
+    if isinstance(command, list | tuple) and all(isinstance(word, str | os.PathLike) for word in command):
+        return [str(os.fspath(word)) for word in command]
+    raise UsageError(f'A command is a list of strings or paths, such as ["pytest", "-q"], not {command!r}.')
+
+
+def as_environment(env: Mapping[str, StrPath] | None) -> dict[str, str]:
+    for name, value in (env or {}).items():
+        if not isinstance(value, str | os.PathLike):
+            raise UsageError(f"env[{name!r}] must be a string or a path, not {type(value).__name__}.")
+    return {name: str(os.fspath(value)) for name, value in (env or {}).items()}
+
+
+def display(command: Command) -> str:
+    return command if isinstance(command, str) else shlex.join(as_argv(command))
+
+
+class _Codec(Codec):
+    def encode(self, value: Any) -> tuple[str, str]:
+        return "json", dumps([value.code, value.stdout, value.stderr])
+
+    def decode(self, form: str, text: str) -> Completed:
+        return Completed(*loads(text))
+
+
+class _Command(Work):
+    kind = "command"
+    codec = _Codec("A command's result")
+
+    def __init__(
+        self,
+        command: str | list[str],
+        directory: Directory,
+        env: dict[str, str],
+        check: bool,
+        timeout: float | None,
+    ) -> None:
+        self.name = display(command)
+        self._argv = _through_shell(command) if isinstance(command, str) else command
+        self._directory, self._env, self._check, self._timeout = directory, env, check, timeout
+        self._result: Completed | None = None
+
+    def run(self, live: Live) -> Completed:
+        result = self._result = live.blocking(lambda: self._execute(live))
+        if self._check and not result:
+            raise CommandFailed(
+                f"`{live.name}` exited with code {result.code}\n{result.tail()}".strip(), astuple(result)
+            )
+        return result
+
+    def placeholder(self) -> Completed:
+        return Completed(0)
+
+    def ended(
+        self, step_id: int, checkpoint: dict[str, Any] | None, value: Any, usage: Usage, reused: bool
+    ) -> dict[str, Any] | None:
+        result = self._result if value is None else value
+        if result is None:
+            return None
+        return {"code": result.code} if reused else {"code": result.code, "output": result.tail()}
+
+    def _execute(self, live: Live) -> Completed:
+        deadline = time.monotonic() + (self._timeout or float("inf"))
+        env = {**os.environ, "PWD": str(self._directory.path), **self._env}
+        with process.start(self._argv, cwd=self._directory.path, env=env, lock=live.branch.attempt.lock) as running:
+            live.emit("process_started", {"pid": running.pid, "program": self._argv[0]})
+            running.stdin.close()
+            output = _Output(running.stdout, running.stderr)
+            while (code := running.wait(0.1)) is None:
+                if live.halted or output.overflowed or time.monotonic() >= deadline:
+                    running.end()
+                    break
+                if line := output.news():
+                    live.emit("command_progress", {"text": line})
+            stdout, stderr = output.finish()
+        if output.overflowed:
+            raise CommandFailed(
+                f"`{live.name}` printed over {MAX_OUTPUT_BYTES // 10**6} MB. Send its output to a file."
+            )
+        if code is not None:
+            return Completed(code, stdout, stderr)
+        if live.halted:
+            raise CommandFailed(f"`{live.name}` was interrupted.")
+        raise TimedOut(
+            f"`{live.name}` was ended after {self._timeout:g} s\n{Completed(1, stdout, stderr).tail()}".strip()
+        )
+
+
+class _Output:
+    """Drains both of a program's streams, so that neither can fill and stall it."""
+
+    def __init__(self, *pipes: BinaryIO) -> None:
+        self._buffers = [bytearray() for _ in pipes]
+        self._latest: bytearray | None = None
+        self._readers = [
+            threading.Thread(target=self._drain, args=pair, daemon=True)
+            for pair in zip(pipes, self._buffers, strict=True)
+        ]
+        for reader in self._readers:
+            reader.start()
+
+    @property
+    def overflowed(self) -> bool:
+        return sum(map(len, self._buffers)) > MAX_OUTPUT_BYTES
+
+    def news(self) -> str:
+        """The last whole line, if anything was printed since the last call."""
+        buffer, self._latest = self._latest, None
+        lines = buffer[-1000:].split(b"\n")[len(buffer) > 1000 : -1] if buffer else []
+        return lines[-1].decode(errors="replace").strip() if lines else ""
+
+    def finish(self) -> list[str]:
+        for reader in self._readers:
+            reader.join()
+        return [buffer.decode(errors="replace") for buffer in self._buffers]
+
+    def _drain(self, pipe: BinaryIO, buffer: bytearray) -> None:
+        while chunk := os.read(pipe.fileno(), 1 << 16):
+            if not self.overflowed:
+                buffer += chunk
+                self._latest = buffer
+
+
+def _through_shell(line: str) -> list[str]:
+    if sys.platform == "win32":
+        return [os.environ.get("COMSPEC", "cmd.exe"), "/d", "/s", "/c", line]
+    return ["/bin/sh", "-c", line]
