@@ -46,7 +46,7 @@ def test_only_verbose_shows_long_texts_and_debug_logs():
     script.emit("log", level="debug", message="a detail")
     script.emit("report", value={"fixed": 3}, markdown=None)
     short, long = told(script), told(script, verbose=True)
-    assert "more characters" in short
+    assert "more characters: segue show r1 2" in short
     assert '{"fixed": 3}' in short
     for part in ("line 99", "a detail"):
         assert part in long

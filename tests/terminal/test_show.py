@@ -61,7 +61,7 @@ def test_a_huge_run_is_folded_around_its_failures():
                 script.step("work", **end)
     script.finish("partial")
     text = shown(script, "partial")
-    assert all(part in text for part in ("✗ item 700", "no such test", "… 1,969 more"))
+    assert all(part in text for part in ("✗ item 700", "no such test", "… 1,969 more", "--all"))
     assert text.count("\n") < 100
     assert shown(script, "partial", everything=True).count("work") == 2000
 

@@ -39,7 +39,7 @@ def show(events: Iterable[Event], status: str, stream: TextIO, *, everything: bo
         now = time.time()
     painter = Painter(stream)
     lines = _picture(tree.root, status, now, painter.size[0], everything)
-    write(stream, painter.lines([*lines, [], *summary(_ending(tree, status, now, closed))]))
+    write(stream, painter.lines([*lines, [], *summary(_ending(tree, status, now, closed), shown=True)]))
 
 
 def _picture(root: Span, status: str, now: float, width: int, everything: bool) -> list[Line]:
@@ -48,7 +48,11 @@ def _picture(root: Span, status: str, now: float, width: int, everything: bool) 
     margin = max(2, *map(len, ids))
     open_mark = mark("running" if status == "running" else "interrupted")
     layout = Layout(width - margin - 2, now, open_mark, usage=bool(root.tokens))
-    return [[(f"{id:>{margin}}  ", "dim"), *layout.draw(row)] for id, row in zip(ids, rows, strict=True)]
+    lines = [[(f"{id:>{margin}}  ", "dim"), *layout.draw(row)] for id, row in zip(ids, rows, strict=True)]
+    spans = [row.span for row in rows if row.span]
+    if sum(span.children_done + len(span.running) for span in spans) >= len(spans):
+        lines.append([(f"{'':{margin}}  Some steps are folded. Add --all to see them.", "dim")])
+    return lines
 
 
 def _ending(tree: Tree, status: str, now: float, closed: set[str]) -> Event:

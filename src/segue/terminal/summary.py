@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import shlex
+from contextlib import suppress
 
 from segue.terminal.questions import LISTED, more, plan_lines, question_lines
 from segue.terminal.text import (
@@ -20,10 +22,10 @@ from segue.terminal.text import (
 )
 
 
-def summary(done: Event) -> list[Line]:
-    """From a `run_done` event. For a run that has none, the status may be `running` or `interrupted`."""
+def summary(done: Event, *, shown: bool = False) -> list[Line]:
+    """From a `run_done` event. Under `segue show` (`shown`), the status may be `running` or `interrupted`."""
     lines = [_headline(done), *indent(_totals(done))]
-    for section in [*_explanations(done), _next(done)]:
+    for section in [*_explanations(done), _next(done, shown)]:
         lines += [[], *indent(section)]
     return lines
 
@@ -40,13 +42,19 @@ def error_lines(error: Event, limit: int | None = 60) -> list[Line]:
         lines.append([(f"… {count(len(trace) - LISTED, 'earlier frame')}", "dim")])
         trace = trace[-LISTED:]
     for frame in trace:
-        place = f"{one_line(frame['file'], 400)}:{frame['line']}"
+        place = f"{one_line(_nearby(frame['file']), 400)}:{frame['line']}"
         lines.append([(place, "cyan"), (f" in {one_line(frame['function'])}", "dim")])
         if frame.get("text"):
             lines.append([(f"    {one_line(frame['text'])}", "")])
     first, *rest = excerpt(error.get("message") or "", limit)
     lines.append([(one_line(error["type"]), "bold red"), (f": {first}" if first else "", "")])
     return lines + [[(line, "")] for line in rest]
+
+
+def _nearby(path: str) -> str:
+    with suppress(OSError):  # The flow may have removed the directory.
+        path = path.removeprefix(os.getcwd() + os.sep)
+    return path
 
 
 def _is_preview(done: Event) -> bool:
@@ -99,18 +107,18 @@ def _explanations(done: Event) -> list[list[Line]]:
     return [*sections, more(questions)] if more(questions) else sections
 
 
-def _next(done: Event) -> list[Line]:
+def _next(done: Event, shown: bool) -> list[Line]:
     if done.get("dry_run") and not done.get("plan"):
         return [[("Nothing was stored. To run it for real, repeat the command without --dry-run.", "")]]
     lines: list[Line] = []
-    for purpose, verb, *flags in _commands(done):
+    for purpose, verb, *flags in _commands(done, shown):
         # A command has its line to itself, so that it can be copied whole.
         command = one_line(shlex.join(["segue", verb, done["run_id"], *map(str, flags)]), 2000)
         lines += [[(f"{purpose}:", "dim")], [("  ", ""), (command, "bold cyan")]]
     return lines
 
 
-def _commands(done: Event) -> list[tuple[str, ...]]:
+def _commands(done: Event, shown: bool) -> list[tuple[str, ...]]:
     """Each is its purpose, then the words after `segue` less the run's id."""
     commands: list[tuple[str, ...]] = []
     if plan := done.get("plan"):
@@ -128,7 +136,7 @@ def _commands(done: Event) -> list[tuple[str, ...]]:
         return commands
     match done["status"]:
         case "completed":
-            return [("See every step", "show")]
+            return [("See one step in full, by its number", "show", "STEP") if shown else ("See every step", "show")]
         case "running":
             return [("Follow it", "logs", "-f")]
         case "partial":

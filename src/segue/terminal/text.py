@@ -52,8 +52,8 @@ def one_line(value: object, width: int = 160) -> str:
     return f"{text[: width - width // 3 - 1]}…{text[-(width // 3) :]}"
 
 
-def excerpt(text: str, limit: int | None, *, tail: bool = False) -> list[str]:
-    """The first (or last) `limit` clean lines, and a note of what was left out."""
+def excerpt(text: str, limit: int | None, *, tail: bool = False, hint: str = "") -> list[str]:
+    """The first (or last) `limit` clean lines, and a note of what was left out, which ends in `hint`."""
     if limit is None:
         return clean(text).strip("\n").split("\n")
     # Cut before cleaning, so that the cost does not depend on the size of the text.
@@ -66,16 +66,18 @@ def excerpt(text: str, limit: int | None, *, tail: bool = False) -> list[str]:
     left = len(text) - len(kept) - text.endswith("\n")
     if left <= 0:
         return lines
-    note = f"… {count(left, 'earlier character' if tail else 'more character')}"
+    note = f"… {count(left, 'earlier character' if tail else 'more character')}{hint}"
     return [note, *lines] if tail else [*lines, note]
 
 
-def quote(label: str, text: str, limit: int | None, style: str = "", *, tail: bool = False) -> list[Line]:
+def quote(
+    label: str, text: str, limit: int | None, style: str = "", *, tail: bool = False, hint: str = ""
+) -> list[Line]:
     """A text behind a bar, so that it cannot pass for a line of ours."""
     labels = iter([label])
     return [
         [(f"{next(labels, ''):>10}", style or "dim"), BAR, (line, style)]
-        for line in excerpt(text, limit, tail=tail)
+        for line in excerpt(text, limit, tail=tail, hint=hint)
     ]
 
 

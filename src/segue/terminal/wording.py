@@ -34,11 +34,10 @@ def facts(span: Span) -> str:
         attempt = start.get("attempt", 1)
         run = "dry run" if start.get("dry_run") else f"run {one_line(start.get('run_id', ''))}"
         return dotted(run, f"attempt {attempt}" if attempt > 1 else None)
+    agent, model = start.get("agent"), end.get("model") or start.get("model")
     reuse = "kept from an earlier version" if end.get("kept") else "reused"
     return dotted(
-        one_line(f"{start['agent']} {end.get('model') or start.get('model') or ''}")
-        if start.get("agent")
-        else None,
+        agent and one_line(agent if model in (None, agent) else f"{agent} {model}"),
         "continued" if start.get("continued") else None,
         f"until {moment(start['until'])}" if start.get("until") and not end else None,
         f"exit {end['code']}" if end.get("code") else None,
@@ -74,9 +73,9 @@ def headline(span: Span, name: str = "") -> Line:
 
 
 def symbol(span: Span) -> tuple[str, str]:
-    """A command that exits with an error under `check=False` completes, but a tick would mislead."""
-    exited_badly = span.status == "completed" and span.end and span.end.get("code")
-    return mark("partial" if exited_badly else span.status)
+    """A failure under `check=False` or `errors="collect"` still completes, but a tick would mislead."""
+    flawed = span.status == "completed" and span.end and (span.end.get("code") or failures(span))
+    return mark("partial" if flawed else span.status)
 
 
 def title(span: Span) -> str:
@@ -88,8 +87,8 @@ def title(span: Span) -> str:
 def body(event: Event, span: Span, *, verbose: bool = False) -> list[Line]:
     """The texts that an event carries: a prompt, a tool call, an answer, a log message."""
 
-    def said(label: str, text: str, limit: int, style: str = "") -> list[Line]:
-        return quote(label, text, None if verbose else limit, style)
+    def said(label: str, text: str, limit: int, style: str = "", tail: bool = False) -> list[Line]:
+        return quote(label, text, None if verbose else limit, style, tail=tail, hint=_where_in_full(span))
 
     match event["type"]:
         case "agent_started" if event.get("prompt"):
@@ -123,21 +122,23 @@ def body(event: Event, span: Span, *, verbose: bool = False) -> list[Line]:
             return said("stopping", event.get("reason") or "", 4, "yellow")
         case "process_started" if verbose:
             return said("process", f"{event['program']} (pid {event['pid']})", 1, "dim")
-    return _outcome(event, span, verbose) if event is span.end and span.parent else []
-
-
-def _outcome(done: Event, span: Span, verbose: bool) -> list[Line]:
-    lines: list[Line] = []
-    if done.get("answer") is not None:
-        lines += quote("answer", as_text(done["answer"]), None if verbose else 20)
-    output, error = done.get("output") or "", span.own_error
+    if event is not span.end or not span.parent:
+        return []
+    lines = [] if event.get("answer") is None else said("answer", as_text(event["answer"]), 20)
+    output, error = event.get("output") or "", span.own_error
     # A failed command's error may quote the output already.
     repeated = error and not verbose and output[-200:].strip() in (error.get("message") or "")
-    if output and (verbose or done.get("code") or error) and not repeated:
-        lines += quote("output", output, None if verbose else 8, "dim", tail=True)
-    if error:
-        lines += quote("error", error_text(error), None if verbose else 12, "red")
-    return lines
+    if output and (verbose or event.get("code") or error) and not repeated:
+        lines += said("output", output, 8, "dim", tail=True)
+    return lines + said("error", error_text(error), 12, "red") if error else lines
+
+
+def _where_in_full(span: Span) -> str:
+    *_, root = span.upwards()
+    if root.start.get("dry_run") or not root.start:
+        return ""
+    run = one_line(root.start["run_id"])
+    return f": segue show {run} {span.step_id}" if span.step_id else f": segue logs {run} -v"
 
 
 def error_text(error: Event) -> str:
