@@ -71,9 +71,7 @@ def every_way_to_write(agent, outside):
 def test_the_users_settings_cannot_widen_reading(agent, outside, access, readonly):
     allow_everything(agent)
     prompt, observer = every_way_to_write(agent, outside), Recorder(veto=no_changes)
-    assert (
-        say(agent.open(access=access), prompt, observer, readonly=readonly, model=PLAIN_TOOLS) == "tried all"
-    )
+    assert say(agent.open(access=access), prompt, observer, readonly=readonly, model=PLAIN_TOOLS) == "tried all"
     assert files(agent.cwd, outside) == []
 
 
@@ -135,9 +133,7 @@ def test_access_comes_back_after_a_reading_turn(agent, outside, server):
     assert files(agent.cwd) == ["b", "d"]
     assert say(conversation, "#te").endswith("seen=#ta,#tb,#tc,#td,#te")
     if agent.name == "codex":
-        connect = (
-            f"import socket; socket.create_connection(('127.0.0.1', {server.server_port})); print(6 * 7)"
-        )
+        connect = f"import socket; socket.create_connection(('127.0.0.1', {server.server_port})); print(6 * 7)"
         step = unsandboxed(f'{sys.executable} -c "{connect}"')
         assert say(conversation, script(step), model=PLAIN_TOOLS).endswith("42\n")
 

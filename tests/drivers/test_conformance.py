@@ -54,9 +54,7 @@ def test_turns_share_one_process_and_one_context(agent):
 
 def test_text_and_tools_are_reported_as_they_happen(agent):
     line, file = "echo 'it'\"'\"'s $HOME' > said.txt", agent.cwd / "made.txt"
-    prompt = script(
-        {"text": "First.", "shell": line}, {"write": str(file), "content": "x\n"}, {"text": "Last."}
-    )
+    prompt = script({"text": "First.", "shell": line}, {"write": str(file), "content": "x\n"}, {"text": "Last."})
     answer = agent.open().turn(Request(prompt), observer := Recorder())
 
     assert answer.messages == ["First.", "Last."]
@@ -136,6 +134,12 @@ def test_commands_get_the_conversations_env_and_no_dotenv(agent):
     line = 'echo "$GIVEN,$FROM_DOTENV" > env.txt'
     say(agent.open(env=(("GIVEN", "yes"),)), script({"shell": line}))
     assert (agent.cwd / "env.txt").read_text() == "yes,\n"
+
+
+def test_commands_find_the_programs_on_segues_own_path(agent):
+    (agent.home / "bin/only-here").symlink_to(shutil.which("touch"))
+    say(agent.open(), script({"shell": "only-here found"}))
+    assert (agent.cwd / "found").exists()
 
 
 # Usage
@@ -305,9 +309,7 @@ def test_a_conversation_that_never_got_a_turn_is_lost(agent, server):
 
 def test_an_interrupt_ends_the_command_and_keeps_the_conversation(agent):
     sleeper, conversation = Sleeper(agent.cwd), agent.open()
-    turn = in_background(
-        say, conversation, "#t1 " + script({"shell": sleeper.command}), observer := Recorder()
-    )
+    turn = in_background(say, conversation, "#t1 " + script({"shell": sleeper.command}), observer := Recorder())
     eventually(sleeper.running)
     conversation.interrupt()
     with pytest.raises(AgentError, match="interrupted"):

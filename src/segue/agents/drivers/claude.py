@@ -155,9 +155,7 @@ class ClaudeConversation:
 
     def _on_frame(self, frame: Json) -> None:
         match frame:
-            case {"type": "control_response", "response": {"request_id": str(id)} as response} if (
-                id in self._replies
-            ):
+            case {"type": "control_response", "response": {"request_id": str(id)} as response} if id in self._replies:
                 reply = self._replies.pop(id)
                 if response.get("subtype") == "success":
                     reply.set_result(response.get("response") or {})

@@ -16,9 +16,7 @@ from segue.core.usage import Usage
 
 
 class ClaudeTurn(Turn):
-    def __init__(
-        self, pipe: Pipe, inbox: Inbox, observer: Observer, *, session: str, cwd: Path, prompt: str
-    ) -> None:
+    def __init__(self, pipe: Pipe, inbox: Inbox, observer: Observer, *, session: str, cwd: Path, prompt: str) -> None:
         super().__init__(pipe, inbox, observer)
         self._session = session
         self._cwd = cwd

@@ -128,7 +128,8 @@ class CodexConversation:
             # A model holds until another is named, even across a resume. So the default needs its name.
             default_model = config.get("model") or self._built_in_model()
             permissions = Permissions(config, self._server.env)
-            params = {"cwd": str(cwd), "model": model or default_model, **permissions.for_thread()}
+            params: Json = {"cwd": str(cwd), "model": model or default_model, **permissions.for_thread()}
+            params["config"] |= self._keep_path(config)
             id = self._open_thread(params, as_copy)["thread"]["id"]
         except Refused as refusal:
             raise AgentError(
@@ -136,6 +137,15 @@ class CodexConversation:
             ) from None
         self._server.route(id, self._inbox)
         return Thread(id, cwd, default_model, permissions)
+
+    def _keep_path(self, config: Json) -> Json:
+        """Codex runs commands in a login shell, which may reset PATH and so lose an active virtualenv."""
+        path = dict(self._settings.env).get("PATH")
+        users_own = (config.get("shell_environment_policy") or {}).get("set") or {}
+        # A wrapper may lead to another machine, where this one's PATH means nothing.
+        if not path and not self._settings.command and "PATH" not in users_own:
+            path = self._server.env.get("PATH")
+        return {"shell_environment_policy.set.PATH": path} if path else {}
 
     def _open_thread(self, params: Json, as_copy: bool) -> Json:
         start, instructions = self._start, self._settings.instructions

@@ -242,9 +242,7 @@ class CodexTurn(Turn):
         return call is not None and self._access != "read" and self._allows(call)
 
     def _allows_mcp(self, server: str, tool: str) -> bool:
-        items = [
-            item for item in self._items.values() if (item.get("server"), item.get("tool")) == (server, tool)
-        ]
+        items = [item for item in self._items.values() if (item.get("server"), item.get("tool")) == (server, tool)]
         read_only = any(item.get("readOnlyHint") for item in items)
         allowed = self._thread.permissions.user_allows(server, tool, claims_read_only=read_only)
         return self.judge(wire.mcp_call(server, tool), asked=not allowed) is None

@@ -45,13 +45,9 @@ class Program:
                 f"The command for {self.title} starts with {name!r}, which is no program that can be run. "
                 "Give the program and each of its arguments as separate items."
             )
-        raise AgentMissing(
-            f"{self.title} is not installed: there is no `{name}` on PATH. Run: {self.install}"
-        )
+        raise AgentMissing(f"{self.title} is not installed: there is no `{name}` on PATH. Run: {self.install}")
 
-    def start(
-        self, settings: Settings, host: Host, args: list[str], *, cwd: Path, env: Mapping[str, str]
-    ) -> Process:
+    def start(self, settings: Settings, host: Host, args: list[str], *, cwd: Path, env: Mapping[str, str]) -> Process:
         argv = [self.find(settings), *(settings.command or ())[1:], *args]
         try:
             return host.start(argv, cwd=cwd, env=env)

@@ -114,9 +114,7 @@ class Turn(ABC):
         while not self.ended():
             now = time.monotonic()
             if now > deadline:
-                because = (
-                    f"The agent ignored an interrupt for {PATIENCE:g} seconds, so its process was ended."
-                )
+                because = f"The agent ignored an interrupt for {PATIENCE:g} seconds, so its process was ended."
                 self.pipe.end(because)
                 raise AgentCrashed(because)
             if now >= stop_at:
