@@ -100,3 +100,10 @@ def test_a_dry_run_points_to_no_run():
     text = closing("completed", dry_run=True)
     assert "r1" not in text
     assert "without --dry-run" in text
+
+
+def test_one_edit_met_by_many_branches_is_shown_once():
+    changes = [{"name": f"Fix {n}", "why": "it changed", "diff": f" Fix {n}\n-old\n+new"} for n in range(4)]
+    text = closing("waiting", plan=plan(changes=changes))
+    assert "Fix 0: it changed (and 3 more alike)" in text
+    assert text.count("+new") == 1

@@ -12,7 +12,7 @@ from typing import TextIO
 from segue.core.errors import UsageError
 from segue.terminal.frame import KEEP, frame, last_frame
 from segue.terminal.keyboard import Keyboard
-from segue.terminal.screen import Diverted, Screen, divert_prints
+from segue.terminal.screen import Screen, divert_prints
 from segue.terminal.scrollback import Scrollback
 from segue.terminal.summary import summary
 from segue.terminal.text import Event, Line, excerpt, indent
@@ -44,7 +44,7 @@ class LiveView:
         self._queued: dict[str, tuple[Event, Span]] = {}
         self._asking: str | None = None
         self._typed: set[str] = set()
-        self._diverted: list[Diverted] = []
+        self._diverted = divert_prints(self._inbox.append)
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="segue-view", daemon=True)
@@ -113,7 +113,7 @@ class LiveView:
                 self._wind_up()
                 if span.children_done:
                     self._scrollback.add(last_frame(self._tree, self._screen.painter.size[0]))
-                self._scrollback.add(summary(event))
+                self._scrollback.add([*summary(event), []])
             case "question" if self._answer:
                 self._queued[event["question_id"]] = event, span
             case "question_closed" if event["question_id"] in self._typed:

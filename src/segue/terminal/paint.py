@@ -52,13 +52,18 @@ class Painter:
     def _wrap(self, line: Line, width: int) -> Iterator[Line]:
         """Wrap quoted text behind its bar. The terminal wraps the rest, so a command stays in one piece."""
         margin = width_of(line[:-1])
-        if line[-2:-1] != [BAR] or width_of(line) <= width or width - margin < 10:
+        if width_of(line) <= width:
             yield line
             return
         *lead, (text, style) = line
-        for part in Text(text).wrap(self._console, width - margin):
-            yield [*lead, (part.plain.rstrip(), style)]
-            lead = [(" " * (margin - len(BAR[0])), ""), BAR]
+        if lead[-1:] == [BAR] and width - margin >= 10:
+            for part in Text(text).wrap(self._console, width - margin):
+                yield [*lead, (part.plain.rstrip(), style)]
+                lead = [(" " * (margin - len(BAR[0])), ""), BAR]
+        elif margin and style == "dim" and text.startswith("  "):  # The details after a heading.
+            yield from (lead, [(text, style)])
+        else:
+            yield line
 
 
 def width_of(line: Line) -> int:

@@ -89,15 +89,25 @@ def plan_lines(plan: Event) -> list[Line]:
         lines += indent([*map(_dropped, dropped[:LISTED]), *more(dropped)])
     else:
         lines.append([("No finished work would be dropped so far.", "")])
-    if changes := plan.get("changes"):
+    if causes := _causes(plan.get("changes") or ()):
         lines += [[], [("Why:", "bold")]]
-        for change in changes[:LISTED]:
-            lines += indent([[(f"{one_line(change['name'])}: {one_line(change['why'], 400)}", "")]])
+        for change, *alike in causes[:LISTED]:
+            others = f" (and {len(alike):,} more alike)" if alike else ""
+            lines += indent([[(f"{_name(change['name'])}: {one_line(change['why'], 400)}{others}", "")]])
             diff = excerpt(change["diff"], 80) if change.get("diff") else []
             lines += indent(map(_diff_line, diff), 4)
-        lines += indent(more(changes))
+        lines += indent(more(causes))
     notes = _plan_notes(plan)
     return [*lines, [], *notes] if notes else lines
+
+
+def _causes(changes: Sequence[Event]) -> list[list[Event]]:
+    """One edit that many branches met is one cause, though the lines around it differ."""
+    causes: dict[tuple[str, ...], list[Event]] = {}
+    for change in changes:
+        edits = (line for line in (change.get("diff") or "").split("\n") if line.startswith(("+", "-")))
+        causes.setdefault((change["why"], *edits), []).append(change)
+    return list(causes.values())
 
 
 def _dropped(step: Event) -> Line:
@@ -115,12 +125,12 @@ def _plan_notes(plan: Event) -> list[Line]:
     notes: list[Line] = []
     asked_for = {"--from", "--retry-failed"}.intersection(plan.get("flags") or ())
     if plan.get("files"):
-        notes.append([("Changed source: ", "dim"), (_names(plan["files"]), "")])
+        notes.append([("Changed source: ", "dim"), (_names(plan["files"], LISTED), "")])
     elif plan.get("changes") and not asked_for:
         notes.append([("No source file changed, so the likely cause is a clock, a random value", "yellow")])
         notes.append([("or a file read outside a step. Move that into a @step.", "yellow")])
     if plan.get("next"):
-        notes.append([("Would run first: ", "dim"), (_names(plan["next"]), "")])
+        notes.append([("Would run first: ", "dim"), (_names(plan["next"], 3), "")])
     if (unchecked := plan.get("unchecked")) and unchecked["steps"]:
         spent = cost(unchecked.get("usage"))
         steps = count(unchecked["steps"], "later step") + (f" ({spent})" if spent else "")
@@ -128,9 +138,13 @@ def _plan_notes(plan: Event) -> list[Line]:
     return notes
 
 
-def _names(names: Sequence[str]) -> str:
-    rest = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
-    return ", ".join(one_line(name, 80) for name in names[:5]) + rest
+def _name(name: str) -> str:
+    return one_line(name.strip().partition("\n")[0], 80)
+
+
+def _names(names: Sequence[str], most: int) -> str:
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(_name, names[:most])) + rest
 
 
 def more(items: Sequence[object]) -> list[Line]:

@@ -32,9 +32,11 @@ class Scrollback:
             if not is_tool or self._tools[span] <= TOOLS_LISTED:
                 self._turns.setdefault(span, []).extend(body(event, span))
         elif lines := body(event, span):
-            if span.branch and self._speaker != span.branch:
-                lines = [[(span.branch, "dim")], *lines]
-            self.add(lines, speaker=span.branch)
+            speaker = span.branch, event.get("question_id", event["type"])
+            # A plan is the whole run's, whichever branch came to ask.
+            if span.branch and self._speaker != speaker and not event.get("plan"):
+                lines = [[(f"{span.branch} ›", "dim")], *lines]
+            self.add(lines, speaker=speaker)
 
     def printed(self, text: str) -> None:
         self.add([[(line, "")] for line in clean(text).split("\n")], speaker=print)
@@ -58,6 +60,8 @@ class Scrollback:
     def _tell_span(self, span: Span, outcome: list[Line]) -> None:
         symbol, *rest = headline(span)
         branch = span.parent.branch if span.parent else ""
+        if branch in span.name.split():  # It would only be said twice.
+            branch = ""
         lines = [[symbol, (branch and f"{branch} › ", ""), *rest], *self._turns.pop(span, ())]
         if (unlisted := self._tools.pop(span, 0) - TOOLS_LISTED) > 0:
             lines += quote("tool", f"… {count(unlisted, 'more call')}", None, "dim")
