@@ -39,6 +39,8 @@ class Layout:
         if row.lead:
             name = [(one_line(row.lead, max(room // 2, 8)), ""), (" › ", "dim"), *name]
         details = dotted(facts(span), span.activity if row.lead else None)
+        if details and room > 30:  # A long name must not crowd out `exit 1` or the current tool.
+            room -= min(len(details) + 2, room // 3)
         return [(row.guide, "dim"), state, *crop(name, room), *gauge, (details and f"  {details}", "dim")]
 
     def _gauge(self, span: Span) -> Line:

@@ -92,7 +92,9 @@ def show_step(events: Iterable[Event], step_id: int | str, stream: TextIO) -> No
                 streamed.append(event["text"] if event["kind"] == "text" else "")
     if step is None or step.step_id is None:
         raise UsageError(f"This run has no step {one_line(step_id)}. To list its steps: segue show {run_id}")
-    place = dotted(f"step {step.step_id}", step.branch, None if step.end else "not finished")
+    place = dotted(
+        f"step {step.step_id}", step.branch and f"in branch {step.branch}", None if step.end else "not finished"
+    )
     lines = [headline(step), [(f"  {place}", "dim")], [], *story, *_result(step, "".join(streamed))]
     if (spent := usage_of(usage)).tokens:
         counts = f"{spent.input:,} in, {spent.output:,} out"
