@@ -14,10 +14,6 @@ delays the first command of a run.
 
 from __future__ import annotations
 
-import sys
-
-assert sys.platform != "win32"
-
 import errno
 import fcntl
 import marshal
@@ -27,9 +23,12 @@ import select
 import signal
 import socket
 import struct
+import sys
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+
+assert sys.platform != "win32"
 
 LINUX = sys.platform == "linux"
 
@@ -192,6 +191,8 @@ def families(is_root: Callable[[Entry], bool]) -> list[Entry]:
 
 def kill(target: int, number: int = signal.SIGKILL) -> bool:
     """Signal a process, or a group if `target` is negative. Says whether the signal was delivered."""
+    if abs(target) <= 1:  # These would mean init, our own group, or everybody.
+        return False
     try:
         os.kill(target, number)
     except (ProcessLookupError, PermissionError):

@@ -7,6 +7,7 @@ block, and may come from any thread.
 
 from __future__ import annotations
 
+import atexit
 import errno
 import io
 import os
@@ -191,9 +192,7 @@ def _explain(error: OSError | ValueError, cwd: Path, env: Mapping[str, str]) -> 
 class _KeptTree:
     """A program under a keeper, which reports its pid and its exit code, and hangs up when all are gone."""
 
-    def __init__(
-        self, program: str, argv: Sequence[str], cwd: str, env: Mapping[str, str], lock: int | None
-    ) -> None:
+    def __init__(self, program: str, argv: Sequence[str], cwd: str, env: Mapping[str, str], lock: int | None) -> None:
         request = guard.request(program, argv, cwd, env)
         self._owner = os.getpid()
         self._code: int | None = None
@@ -287,19 +286,17 @@ class _Link:
         raise OSError(f"Segue's guard process does not start under {sys.executable}")
 
     def _hand_over(self, fds: list[int]) -> bool:
-        if self.line is None:
-            self._launch()
+        self.line = self.line or self._launch()
         taken = False
         try:
-            taken = guard.hand_over(self.line, fds)
+            taken = bool(guard.hand_over(self.line, fds))
         finally:
             # Also after an interrupt, or the next request would take this one's answer for its own.
-            if not taken and self.line is not None:
-                self.line.close()
-                self.line = None
+            if not taken:
+                self.hang_up()
         return taken
 
-    def _launch(self) -> None:
+    def _launch(self) -> socket.socket:
         if self.pid:
             guard.dismiss(self.pid)
             self.pid = 0
@@ -309,7 +306,13 @@ class _Link:
             self.pid = guard.launch_guard(far.fileno(), self.marks)
             undo.pop_all()
         self.private.add(line)
-        self.line = line
+        return line
+
+    def hang_up(self) -> None:
+        """The guard exits once its last keeper has."""
+        line, self.line = self.line, None
+        if line is not None:
+            line.close()
 
     def disown(self) -> None:
         """In a fork, let go of the parent's processes."""
@@ -318,10 +321,9 @@ class _Link:
             for file in self.private:
                 with suppress(ValueError, OSError):
                     os.dup2(nothing.fileno(), file.fileno(), inheritable=False)
-        if self.line is not None:
-            self.line.close()
+        self.hang_up()
         self.private.clear()
-        self.lock, self.marks, self.line, self.pid = threading.RLock(), [], None, 0
+        self.lock, self.marks, self.pid = threading.RLock(), [], 0
 
 
 def _socket_pair() -> tuple[socket.socket, socket.socket]:
@@ -334,6 +336,7 @@ def _socket_pair() -> tuple[socket.socket, socket.socket]:
 
 _link = _Link()
 if sys.platform != "win32":
+    atexit.register(_link.hang_up)
     os.register_at_fork(
         before=lambda: _link.lock.acquire(),
         after_in_parent=lambda: _link.lock.release(),

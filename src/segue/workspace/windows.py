@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import sys
-
-assert sys.platform == "win32"
-
 import ctypes
 import errno
 import os
 import shutil
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -18,7 +15,10 @@ from ctypes import c_int64, c_size_t, c_uint64
 from ctypes.wintypes import DWORD, HANDLE
 from typing import BinaryIO, cast
 
+assert sys.platform == "win32"
+
 LINGER = 0.25
+PATIENCE = 2.0
 
 CREATE_SUSPENDED = 0x4
 KILL_ON_JOB_CLOSE = 0x2000
@@ -81,8 +81,10 @@ class Job:
         with self._lock:
             if not self._job:
                 return
-            while self._is_active():
-                _check(kernel32.TerminateJobObject(self._job, 1))
+            _check(kernel32.TerminateJobObject(self._job, 1))
+            # Bounded, because a dead process may be counted for as long as somebody has a handle to it.
+            deadline = time.monotonic() + PATIENCE
+            while self._is_active() and time.monotonic() < deadline:
                 time.sleep(0.005)
             kernel32.CloseHandle(self._job)
             self._job = HANDLE()
@@ -92,12 +94,10 @@ class Job:
         limits = ExtendedLimits(BasicLimits(flags=KILL_ON_JOB_CLOSE))
         where = ctypes.byref(limits), ctypes.sizeof(limits)
         _check(kernel32.SetInformationJobObject(self._job, EXTENDED_LIMIT_INFORMATION, *where))
-        # Suspended, so that it starts nothing before it is in the job. Without our console, it gets no Ctrl-C.
+        # Suspended, so that it starts nothing before it is in the job. No console, so no Ctrl-C.
         flags = CREATE_SUSPENDED | subprocess.CREATE_NO_WINDOW
         pipe = subprocess.PIPE
-        program = subprocess.Popen(
-            command, cwd=cwd, env=env, stdin=pipe, stdout=pipe, stderr=pipe, creationflags=flags
-        )
+        program = subprocess.Popen(command, cwd=cwd, env=env, stdin=pipe, stdout=pipe, stderr=pipe, creationflags=flags)
         try:
             handle = HANDLE(int(vars(program)["_handle"]))
             _check(kernel32.AssignProcessToJobObject(self._job, handle))
