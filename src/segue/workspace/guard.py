@@ -94,8 +94,13 @@ def hand_over(line: socket.socket, fds: Sequence[int]) -> bool:
 
 
 def launch_guard(line: int, marks: Collection[Mark]) -> int:
-    env = {name: value for name, value in os.environ.items() if all(name != m.variable for m in marks)}
-    return _launch([*_script(), "serve", *map(str, marks)], env, {0: line})
+    return _launch([*_script(), "serve", *map(str, marks)], unmarked(os.environ, marks), {0: line})
+
+
+def unmarked(env: Mapping[str, str], marks: Collection[Mark]) -> dict[str, str]:
+    """The environment for a process that is not to be taken for a stray."""
+    variables = {mark.variable for mark in marks}
+    return {name: value for name, value in env.items() if name not in variables}
 
 
 def launch_sweeper(line: int, lock: int, mark: Mark) -> int:
@@ -327,15 +332,16 @@ class Keeper:
             soon = time.monotonic() + 2 * TICK
             if self.empties(lambda: min(soon, self.deadline)):
                 return True
-        for group in {entry.group for entry in self.members()} - asked:
-            terminate(-group)
+        for group in self.groups_of(self.members()):
+            if group not in asked:
+                terminate(-group)
         return self.empties(lambda: self.deadline)
 
     def force_to_end(self) -> None:
         progress = time.monotonic()
         while not self.is_empty() and time.monotonic() < progress + PATIENCE:
             members = self.members()
-            for group in dict.fromkeys(entry.group for entry in members):
+            for group in self.groups_of(members):
                 kill(-group)
             if any(entry.alive and kill(entry.pid, 0) for entry in members):
                 progress = time.monotonic()
@@ -356,6 +362,11 @@ class Keeper:
         members = families(lambda entry: entry.group in self.groups)
         self.groups = {entry.group for entry in members}
         return members
+
+    def groups_of(self, members: list[Entry]) -> list[int]:
+        """The program's own comes first, or a wrapper could see its child die and exit with success."""
+        groups = dict.fromkeys(entry.group for entry in members)
+        return sorted(groups, key=lambda group: group != self.program)
 
     def is_empty(self) -> bool:
         """Reap the dead, report the program's exit, and say whether the whole tree is gone."""

@@ -193,7 +193,7 @@ class _KeptTree:
     """A program under a keeper, which reports its pid and its exit code, and hangs up when all are gone."""
 
     def __init__(self, program: str, argv: Sequence[str], cwd: str, env: Mapping[str, str], lock: int | None) -> None:
-        request = guard.request(program, argv, cwd, env)
+        request = guard.request(program, argv, cwd, guard.unmarked(env, _link.marks))
         self._owner = os.getpid()
         self._code: int | None = None
         self._waiting = threading.Lock()
