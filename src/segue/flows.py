@@ -71,8 +71,6 @@ class BaseFlow:
 
     def launch(self, launch: Launch, style: Style) -> Run[Any]:
         """Make one attempt, in the caller's thread or task."""
-        if launch.id is None:
-            self._bind(launch.arguments)  # Before there is a run to leave behind.
         owner = Owner(self.name, launch.id, style, launch.options, launch.folder)
         with contextlib.closing(owner):
             attempt = owner.attempt
@@ -153,9 +151,8 @@ class BaseFlow:
                     )
                 except (ValueError, LookupError, TypeError):
                     raise UsageError(
-                        f"The argument `{name}` of run {attempt.run.id} was not recordable, held a secret that is gone, "
-                        f"or no longer fits its type. Give it again: {self.name}.run({name}=..., id={attempt.run.id!r}), "
-                        f"or `segue run FILE --id {attempt.run.id}` with its flag."
+                        f"The argument `{name}` was not recordable, held a secret that is gone, or no longer fits its "
+                        f"type. Give it again, to `{self.name}.run` or as a flag of `segue run`, with the run's id."
                     ) from None
         for name, value in given.items():
             try:

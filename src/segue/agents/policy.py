@@ -27,12 +27,14 @@ _CONTROL_FOLDERS = frozenset({".git", ".claude", ".codex"})
 
 _START = r"(?:^|[;&|(\n`])\s*(?:(?:sudo|command|exec|env)\s+)*(?:\S*/)?"
 _ARGUMENTS = r"[^;&|\n]{0,500}"
+_EVERYTHING = r"""["']?(/|~|\$HOME|\$\{HOME\})["']?/?\*?"""
+_GIT = rf"{_START}git\s{_ARGUMENTS}\b"
 _DESTRUCTIVE = {
-    "removes the whole disk or home folder": rf"{_START}rm\s{_ARGUMENTS}(?<=\s)[\"']?(/|~|\$HOME|\$\{{HOME\}})[\"']?/?\*?(?=[\s;&|)]|$)",
+    "removes the whole disk or home folder": rf"{_START}rm\s{_ARGUMENTS}(?<=\s){_EVERYTHING}(?=[\s;&|)]|$)",
     "overwrites a disk": rf"{_START}(mkfs\b|dd\s{_ARGUMENTS}of=/dev/(?!null|std))|>\s*/dev/(sd|nvme|vd|disk)",
     "turns the machine off": rf"{_START}(shutdown|reboot|poweroff|halt)(?=\s|$)",
-    "rewrites a remote's history": rf"{_START}git\s{_ARGUMENTS}\bpush\b{_ARGUMENTS}\s(--force|-f|--mirror)(?=\s|$)",
-    "discards uncommitted work": rf"{_START}git\s{_ARGUMENTS}\b(reset\s{_ARGUMENTS}--hard|clean\s{_ARGUMENTS}(?<=\s)(-\w*f|--force))",
+    "rewrites a remote's history": rf"{_GIT}push\b{_ARGUMENTS}\s(--force|-f|--mirror)(?=\s|$)",
+    "discards uncommitted work": rf"{_GIT}(reset\s{_ARGUMENTS}--hard|clean\s{_ARGUMENTS}(?<=\s)(-\w*f|--force))",
 }
 
 

@@ -37,7 +37,7 @@ def demo(**given: Any) -> None:
     if not (given["dry_run"] or given["as_json"]):
         click.echo(
             f"\nSee what changed:  git -C {shlex.quote(str(project))} diff\n"
-            f"Then edit a prompt in {project / 'fix_tests.py'} and resume the run: only what the edit touches runs again.",
+            f"Then edit a prompt in {project / 'fix_tests.py'} and resume: only what the edit touches runs again.",
             err=True,
         )
     sys.exit(code)

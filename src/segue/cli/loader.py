@@ -85,7 +85,9 @@ def _execute(path: Path) -> ModuleType:
     taken = name in sys.modules or name in sys.stdlib_module_names or _elsewhere(name, path)
     if not name.isidentifier() or (taken and not package):  # As `select.py` and `my-flow.py` would be.
         name = "flow_" + "".join(each if each.isalnum() else "_" for each in name)
-    sys.path[:0] = dict.fromkeys([str(path.parent), str(root)])
+    # After the standard library, which Segue goes on importing, so that a `select.py` beside the flow is harmless.
+    first = next((at for at, entry in enumerate(sys.path) if entry.endswith("-packages")), 0)
+    sys.path[first:first] = dict.fromkeys([str(path.parent), str(root)])
     if package:
         importlib.import_module(".".join(package))
     name = ".".join([*package, name])

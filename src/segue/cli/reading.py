@@ -59,7 +59,7 @@ def show(run_id: str | None, step_id: int | None, everything: bool, as_json: boo
             ending = {name: last.get(name) for name in ("result", "error", "failures", "questions", "plan")}
             click.echo(json.dumps(_facts(journal, run) | ending))
         elif step_id is not None:
-            pictures.show_step(journal.events(run), step_id, sys.stdout)
+            pictures.show_step(journal.events(run), step_id, sys.stdout, journal.result(run, step_id))
         else:
             pictures.show(journal.events(run), journal.status(run), sys.stdout, everything=everything)
 

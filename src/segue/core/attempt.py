@@ -139,7 +139,8 @@ class Attempt:
         self._span.end(error, fields)
         try:
             self.log.flush()
-            self.journal.update(self.run, status=fields["status"], usage=fields["usage"])
+            setup = self.setup if error else self.setup | {"edited": []}
+            self.journal.update(self.run, status=fields["status"], usage=fields["usage"], setup=setup)
         except JournalError as failure:
             self.journal_error = self.journal_error or failure
 
@@ -209,6 +210,7 @@ class Attempt:
         self._spent = recording.usage
         files = changed_files(self.setup.get("sources", {}))
         grant = Grant() if files else Grant(**self.setup.get("grant", {}))
+        files = sorted({*files, *self.setup.get("edited", ())})  # An edit counts until the run has taken it.
         flags = ["--retry-failed"] if options.retry_failed else []
         if options.from_step is not None:
             self._redo = recording.find(options.from_step)
@@ -217,7 +219,7 @@ class Attempt:
         # Choosing a step to rerun is consent for what follows it, but not for what an edit would cost.
         if options.yes or options.keep_done or (self._redo and not files):
             grant = Grant(self.first_seq, options.keep_done or (grant.keep_done and not options.yes))
-        self.setup["grant"] = asdict(grant)
+        self.setup |= {"grant": asdict(grant), "edited": [] if grant.through else files}
         # An answer was given to what the fresh steps read then, so they are not read again to deliver it.
         if answers := questions.answered(journal, run):
             for record in recording.by_key.values():

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from segue.core import source
 from segue.core.questions import Question
 from segue.core.recording import NO_USAGE, Record, Recording
+from segue.core.span import label
 
 if TYPE_CHECKING:
     from segue.core.branch import Branch
@@ -75,7 +76,7 @@ class Consent:
         if self._asking.locked():
             branch.poll(lambda: not self._asking.locked())
         if self.holding and not (self._preview and work.harmless):
-            self._next.append(work.name)
+            self._next.append(label(branch.secrets.hide(work.name)))
             branch.suspend()
 
     def plan(self) -> dict[str, Any]:
@@ -107,7 +108,7 @@ class Consent:
             if question.put(branch.span, branch.pause, lasting=False, plan=self.plan()) is True:
                 self.grant.through = attempt.first_seq
                 self._protected.clear()
-                attempt.save(grant=asdict(self.grant))
+                attempt.save(grant=asdict(self.grant), edited=[])
                 return
         self.holding = True
 
@@ -118,25 +119,25 @@ def changed_files(recorded: dict[str, str]) -> list[str]:
 
 def explain(recording: Recording, branch: Branch, work: Work, key: str, dropped: list[Record]) -> Change:
     """Why a step that runs live displaces recorded ones."""
-    place, inputs = key.split(".")[:2]
+    name, (place, inputs, _) = label(branch.secrets.hide(work.name)), key.split(".")
     for record in dropped:
         if record.key == key:
-            return Change(work.name, "it was chosen, or its recorded result can no longer be read", "")
+            return Change(name, "it was chosen, or its recorded result can no longer be read", "")
     for record in dropped:
         if inputs in record.key:
-            return Change(work.name, "the steps before it changed", "")
+            return Change(name, "the steps before it changed", "")
     alike = [record for record in dropped if record.node is branch.node and record.kind == work.kind]
-    alike.sort(key=lambda record: (record.name != work.name, not record.key.startswith(place + "."), record.id))
-    if alike and (alike[0].name == work.name or alike[0].key.startswith(place + ".")):
+    alike.sort(key=lambda record: (record.name != name, not record.key.startswith(place + "."), record.id))
+    if alike and (alike[0].name == name or alike[0].key.startswith(place + ".")):
         old = _as_lines(alike[0].inputs, recording.sources.get)
         new = _as_lines(branch.secrets.hide_in_json(work.shown()), lambda _: branch.secrets.hide(work.source))
-        if names := [name for name in old | new if old.get(name) != new.get(name)]:
-            diff = [line for name in names for line in _diff(name, old.get(name, []), new.get(name, []))]
+        if changed := [each for each in old | new if old.get(each) != new.get(each)]:
+            diff = [line for each in changed for line in _diff(each, old.get(each, []), new.get(each, []))]
             clipped = diff if len(diff) <= _DIFF_LINES else [*diff[:_DIFF_LINES], "..."]
-            return Change(alike[0].name, f"its {' and '.join(names)} changed", "\n".join(clipped))
+            return Change(alike[0].name, f"its {' and '.join(changed)} changed", "\n".join(clipped))
     if branch.is_new:
-        return Change(work.name, f"it is in a new branch, {branch.name}", "")
-    return Change(work.name, "it runs now, and these came after it", "")
+        return Change(name, f"it is in a new branch, {branch.name}", "")
+    return Change(name, "it runs now, and these came after it", "")
 
 
 def _as_lines(inputs: str, source_of: Callable[[str], str | None]) -> dict[str, list[str]]:

@@ -14,7 +14,9 @@ from segue.core.errors import SegueError
 from segue.core.values import SCALARS, dumps, loads
 
 _STEP, _TRACE = "_segue_step", "_segue_trace"
-_PLUMBING = tuple(os.path.join(os.path.dirname(os.__file__), name) for name in ("asyncio", "contextlib", "runpy"))
+_PLUMBING = tuple(
+    os.path.join(os.path.dirname(os.__file__), name) for name in ("asyncio", "contextlib", "importlib", "runpy")
+)
 
 
 def blame(error: BaseException, step_id: int) -> None:

@@ -182,6 +182,12 @@ class Journal:
         for row in self._pages("id, ts, type, span, parent, name, data", "1", run, after):
             yield to_event(run.id, row)
 
+    def result(self, run: RunRow, step_id: int) -> Any:
+        """What a `@step` returned, as JSON data. Events leave it out, as it may be large."""
+        query = "SELECT form, body FROM events WHERE id BETWEEN ? AND ? AND span = ? AND type = 'step_done'"
+        rows = self.sql(query, *_range(run), step_id)
+        return next((json.loads(body) for form, body in rows if form.startswith(("json", "typed"))), None)
+
     def records(self, run: RunRow) -> Iterator[tuple[int, str, int, str, str, str, str, str]]:
         """The rows that replay needs."""
         return self._pages("id, type, span, name, key, branch, form, body", "key != ''", run, 0)

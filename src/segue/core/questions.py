@@ -57,7 +57,7 @@ class Question:
                 raise
             if answer is NO_ANSWER and lasting and not expired():
                 return answer
-        self._close(span, answer, keep=False)
+        self._close(span, more.get("default", answer) if answer is NO_ANSWER else answer, keep=False)
         if answer is NO_ANSWER and expired():
             raise TimedOut(f"Nobody answered in time: {self.text}")
         return answer

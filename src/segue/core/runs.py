@@ -11,7 +11,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from segue.core import home
 from segue.core.attempt import Attempt, Options
-from segue.core.errors import SegueError, Unwind, UsageError
+from segue.core.errors import JournalError, SegueError, Unwind, UsageError
 from segue.core.journal import Event, Journal
 from segue.core.styles import Style
 from segue.core.usage import Usage
@@ -101,8 +101,10 @@ class Owner:
                 lock.acquire(id)
                 stack.callback(lock.release)
                 run, fd = journal.run(id), lock.fd  # As its last owner left it.
+                stack.callback(_remove_if_never_begun, journal, id)
             self.attempt = Attempt(journal, run, fd, style, options)
-            stack.enter_context(self.attempt.journal)
+            if options.dry_run:
+                stack.enter_context(self.attempt.journal)
             self.close = stack.pop_all().close
 
     def result(self) -> Run[Any]:
@@ -127,6 +129,12 @@ class Owner:
             outcome["plan"],
             events if folder else list(attempt.journal.events(row)).copy,
         )
+
+
+def _remove_if_never_begun(journal: Journal, id: str) -> None:
+    with contextlib.suppress(JournalError):
+        if not (run := journal.run(id)).attempts:
+            journal.remove(run)
 
 
 class BlockRun:

@@ -70,14 +70,13 @@ class _Question(Work):
         )
 
     def run(self, live: Live) -> Any:
-        if not live.saved or (live.previous and live.previous.form == "retry"):
-            deadline = None if self._timeout is None else time.time() + self._timeout
-            live.checkpoint({"deadline": deadline, "fresh": sorted(_flatten(live.branch.fresh))}, sync=False)
-        assert live.saved
+        saved = live.saved if live.saved and live.previous and live.previous.form == "open" else None
+        saved = saved or {"deadline": None if self._timeout is None else time.time() + self._timeout}
+        live.checkpoint(saved | {"fresh": sorted(_flatten(live.branch.fresh))})
         text = self.name
         for round in range(1_000):
             try:
-                data = ask_within(live, f"{round}", text, self._shape.schema, live.saved["deadline"], **self._default)
+                data = ask_within(live, f"{round}", text, self._shape.schema, saved["deadline"], **self._default)
             except TimedOut:
                 if self._default:
                     return None

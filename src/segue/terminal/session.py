@@ -49,6 +49,7 @@ def owning_the_process(attempt: Attempt) -> Iterator[None]:
     """For a process that does nothing but this run: signals stop it, and all that it starts ends with it."""
     from segue.workspace.process import adopt_strays
 
+    _allow_many_files()
     stopper = _Stopper(attempt)
     attempt.log.listen(stopper.hear)
     with contextlib.ExitStack() as stack:
@@ -59,6 +60,16 @@ def owning_the_process(attempt: Attempt) -> Iterator[None]:
         if attempt.lock is not None:
             stack.enter_context(adopt_strays(attempt.lock))
         yield
+
+
+def _allow_many_files() -> None:
+    """Each running program takes four descriptors, and some systems start a process with only 256."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10_240)), hard))
 
 
 def _summary_only(event: Event) -> None:

@@ -71,7 +71,7 @@ def _ending(tree: Tree, status: str, now: float, closed: set[str]) -> Event:
     }
 
 
-def show_step(events: Iterable[Event], step_id: int | str, stream: TextIO) -> None:
+def show_step(events: Iterable[Event], step_id: int | str, stream: TextIO, result: object = None) -> None:
     """Write one step with nothing clipped. Raises `UsageError` if the run has no such step."""
     tree, step, run_id = Tree(keep=0), None, "RUN"
     story: list[Line] = []
@@ -96,6 +96,7 @@ def show_step(events: Iterable[Event], step_id: int | str, stream: TextIO) -> No
         f"step {step.step_id}", step.branch and f"in branch {step.branch}", None if step.end else "not finished"
     )
     lines = [headline(step), [(f"  {place}", "dim")], [], *story, *_result(step, "".join(streamed))]
+    lines += [] if result is None else quote("result", as_text(result), None)
     if (spent := usage_of(usage)).tokens:
         counts = f"{spent.input:,} in, {spent.output:,} out"
         counts += f", {spent.cache_read:,} read from cache, {spent.cache_write:,} written to cache"

@@ -97,7 +97,9 @@ class Job:
         # Suspended, so that it starts nothing before it is in the job. No console, so no Ctrl-C.
         flags = CREATE_SUSPENDED | subprocess.CREATE_NO_WINDOW
         pipe = subprocess.PIPE
-        program = subprocess.Popen(command, cwd=cwd, env=env, stdin=pipe, stdout=pipe, stderr=pipe, creationflags=flags)
+        # cmd.exe reads its own line, and does not know the backslashes that quoting would put in it.
+        line = f'"{command[0]}" /d /s /c "{command[4]}"' if command[1:-1] == ["/d", "/s", "/c"] else command
+        program = subprocess.Popen(line, cwd=cwd, env=env, stdin=pipe, stdout=pipe, stderr=pipe, creationflags=flags)
         try:
             handle = HANDLE(int(vars(program)["_handle"]))
             _check(kernel32.AssignProcessToJobObject(self._job, handle))

@@ -129,7 +129,7 @@ class CodexConversation:
             default_model = config.get("model") or self._built_in_model()
             permissions = Permissions(config, self._server.env)
             params: Json = {"cwd": str(cwd), "model": model or default_model, **permissions.for_thread()}
-            params["config"] |= self._keep_path(config)
+            params["config"] |= self._keep_path()
             id = self._open_thread(params, as_copy)["thread"]["id"]
         except Refused as refusal:
             raise AgentError(
@@ -138,14 +138,9 @@ class CodexConversation:
         self._server.route(id, self._inbox)
         return Thread(id, cwd, default_model, permissions)
 
-    def _keep_path(self, config: Json) -> Json:
-        """Codex runs commands in a login shell, which may reset PATH and so lose an active virtualenv."""
-        path = dict(self._settings.env).get("PATH")
-        users_own = (config.get("shell_environment_policy") or {}).get("set") or {}
-        # A wrapper may lead to another machine, where this one's PATH means nothing.
-        if not path and not self._settings.command and "PATH" not in users_own:
-            path = self._server.env.get("PATH")
-        return {"shell_environment_policy.set.PATH": path} if path else {}
+    def _keep_path(self) -> Json:
+        """A login shell may reset PATH, and so lose an active virtualenv. Behind a wrapper, it may be needed."""
+        return {} if self._settings.command else {"allow_login_shell": False}
 
     def _open_thread(self, params: Json, as_copy: bool) -> Json:
         start, instructions = self._start, self._settings.instructions

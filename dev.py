@@ -1,0 +1,58 @@
+"""Sets up .venv and runs one task in it. Needs only Python 3.11 or later, and git.
+
+python3 dev.py demo [FLAGS]    segue demo, on the base install
+python3 dev.py test [FLAGS]    the tests; flags go to pytest
+python3 dev.py lint            ruff, mypy and the import rule
+python3 dev.py bench [FLAGS]   the benchmarks, beside their peers
+"""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+UV = "uv==0.14.0"
+
+
+def run(*argv: object) -> None:
+    if code := subprocess.call([str(word) for word in argv], cwd=ROOT):
+        sys.exit(code)
+
+
+def set_up(folder: str, *groups: str) -> Path:
+    """Install Segue and some dependency groups, and return the folder of the programs."""
+    programs = ROOT / folder / ("Scripts" if os.name == "nt" else "bin")
+    if not any(programs.glob("uv*")):
+        print(f"Setting up {folder} ...", file=sys.stderr)
+        venv.create(ROOT / folder, with_pip=True, symlinks=os.name != "nt")
+        run(programs / "python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", UV)
+    extra = [word for group in groups for word in ("--group", group)]
+    run(
+        programs / "uv", "pip", "install", "--quiet", "--compile-bytecode", "--python", ROOT / folder, "-e", ".", *extra
+    )
+    return programs
+
+
+def main(task: str = "", *flags: str) -> None:
+    if sys.version_info < (3, 11):  # noqa: UP036  This script may be started by any Python.
+        sys.exit("Segue needs Python 3.11 or later.")
+    if task == "demo":
+        run(set_up(".venv") / "segue", "demo", *flags)
+    elif task == "test":
+        run(set_up(".venv", "dev") / "pytest", "-q", "-n", "auto", *flags)
+    elif task == "lint":
+        programs = set_up(".venv", "dev")
+        run(programs / "ruff", "check")
+        run(programs / "ruff", "format", "--check")
+        run(programs / "mypy")
+        run(programs / "lint-imports")
+    elif task == "bench":
+        run(set_up(".venv-bench", "bench") / "python", "benchmarks/run.py", *flags)
+    else:
+        sys.exit(__doc__)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,130 @@
+"""Runs the real command line on flow files, in an environment that holds no login and no key."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell or signals")
+
+HEADER = '''\
+import os, signal, sys, time
+from pathlib import Path
+from segue import *
+
+def note(text):
+    with open(NOTES, "a") as file:
+        file.write(f"{text}\\n")
+
+def crash(name="crash"):
+    """Die as by kill -9, the first time only."""
+    if not (flag := Path(NOTES).with_name(name)).exists():
+        flag.touch()
+        os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
+
+NOTES = os.environ["NOTES"]
+'''
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return value
+
+
+def alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def of_type(events, type, **fields):
+    return [event for event in events if event["type"] == type and fields.items() <= event.items()]
+
+
+class Project:
+    def __init__(self, root):
+        self.root, self.folder = root, root / "project"
+        self.folder.mkdir(exist_ok=True)
+        (root / "home").mkdir(exist_ok=True)
+        (root / "bin").mkdir(exist_ok=True)
+        folders = [root / "bin", Path(sys.executable).parent, Path(shutil.which("git")).parent, "/usr/bin", "/bin"]
+        self.env = {"PATH": os.pathsep.join(map(str, folders)), "HOME": str(root / "home"), "TMPDIR": str(root)}
+        self.env |= {name: os.environ[name] for name in ("SYSTEMROOT", "COMSPEC", "PATHEXT") if name in os.environ}
+        self._ours = {"SEGUE_HOME": str(root / "state"), "NOTES": str(root / "notes"), "PYTHONUTF8": "1"}
+        self._started = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self._started:
+            process.kill()
+            process.communicate()
+
+    def write(self, code, name="flow.py", header=HEADER):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(header + textwrap.dedent(code), encoding="utf-8")
+
+    def edit(self, old, new, name="flow.py"):
+        path = self.folder / name
+        text = path.read_text(encoding="utf-8")
+        assert old in text
+        path.write_text(text.replace(old, new), encoding="utf-8")
+
+    def start(self, *args, program=("-P", "-m", "segue"), **options):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": self.folder}
+        argv = [sys.executable, *program, *map(str, args)]
+        process = subprocess.Popen(argv, env=self.env | self._ours, encoding="utf-8", **pipes | options)
+        self._started.append(process)
+        return process
+
+    def segue(self, *args, expect=0, input=None, **options):
+        """Run a command to its end. An `expect` of None takes any exit code."""
+        process = self.start(*args, **options | ({} if input is None else {"stdin": subprocess.PIPE}))
+        stdout, stderr = process.communicate(input, timeout=150)
+        self._started.remove(process)
+        assert expect in (None, process.returncode), f"exit {process.returncode}\n{stdout}\n{stderr}"
+        assert "Traceback (most recent call last)" not in stderr or "AssertionError" in stderr, stderr
+        return subprocess.CompletedProcess(args, process.returncode, stdout, stderr)
+
+    def run(self, *args, **options):
+        return self.segue("run", "flow.py", "--id", "r", *args, **options)
+
+    def resume(self, *args, **options):
+        return self.segue("resume", "r", *args, **options)
+
+    def crash(self, *args):
+        """Run a flow that calls `crash()`."""
+        assert self.run(*args, expect=None).returncode in (-9, 15)
+
+    def notes(self):
+        """What the flow has noted since the last call."""
+        path = self.root / "notes"
+        lines = path.read_text().splitlines() if path.exists() else []
+        path.unlink(missing_ok=True)
+        return lines
+
+    def noted(self, text):
+        path = self.root / "notes"
+        return path.exists() and text in path.read_text()
+
+    def events(self, run="r"):
+        return [json.loads(line) for line in self.segue("logs", run, "--json").stdout.splitlines()]
+
+    def state(self, run="r"):
+        return json.loads(self.segue("show", run, "--json").stdout)
+
+    def stored_bytes(self):
+        return b"".join(path.read_bytes() for path in (self.root / "state").rglob("*") if path.is_file())

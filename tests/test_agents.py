@@ -1,0 +1,247 @@
+"""What sits above the drivers: typed answers, policy and the use of a conversation."""
+
+import dataclasses
+import itertools
+import json
+import threading
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import of_type, posix_only
+
+import segue
+from segue import Usage, agent, flow, parallel
+from segue.agents import answers
+from segue.agents.driver import ToolCall
+from segue.agents.policy import Policy
+from segue.agents.prices import priced
+from segue.core.journal import Journal
+from segue.core.schemas import Shape
+from segue.core.secrets import Secrets
+from segue.testing import Edit, ScriptedAgent
+
+
+@dataclasses.dataclass
+class Note:
+    text: str
+    tags: list[str]
+
+
+FENCED = {"text": 'use ```json\n{"a": [1]}\n``` here', "tags": []}
+
+
+class TestAnswers:
+    @pytest.mark.parametrize(
+        ("messages", "wanted", "value"),
+        [
+            ([f"Between [x, y] and {{z}}:\n```json\n{json.dumps(FENCED, indent=1)}\n```\nSee [1]."], Note, FENCED),
+            (["[1]", "[2]"], list[int], [2]),
+            (["[1]", "Done."], list[int], [1]),
+            (["In [0, 5) we have:\n```\n[3, 4]\n```\nas in [1]."], list[int], [3, 4]),
+            (['It is {"a": 1}, I think.'], dict[str, int], {"a": 1}),
+            (["```json\r\n[1]\r\n```\r\n"], list[int], [1]),
+            (["Not true of [1].\n\n**No.**"], bool, False),
+            (['{"answer": true}'], bool, True),
+            (["Final answer: `Drop`"], ["keep", "drop"], "drop"),
+            (["1"], ["1", "2"], "1"),
+            (["```json\n42\n```\nThat is all."], int, 42),
+            (["null"], Note | None, None),
+        ],
+    )
+    def test_the_value_is_found(self, messages, wanted, value):
+        assert answers.extract(messages, Shape(wanted)) == value
+
+    @pytest.mark.parametrize(
+        ("messages", "wanted"),
+        [
+            (["It is not true that they pass"], bool),
+            (["yes", "On reflection I cannot tell."], bool),
+            (["Either keep or drop"], ["keep", "drop"]),
+            (['[{"text": "a" "tags": []}, {"text": "b", "tags": []}]'], list[Note]),
+            (['[{"text": "a", "tags": []}, {"text": "cut of'], list[Note]),
+            (["[1]", '["now wrong"]'], list[int]),
+            (["[NaN]"], list[float]),
+            (["true"], int),
+            pytest.param(["[" * 1_000_000], list[int], id="deep"),
+            pytest.param(['[1] {" \n' * 200_000], Note, id="many"),
+        ],
+    )
+    def test_no_guess_is_made(self, messages, wanted):
+        with pytest.raises(answers.Rejected):
+            answers.extract(messages, Shape(wanted))
+
+    @given(st.builds(Note, st.text(), st.lists(st.text())), st.text(), st.text(st.characters(exclude_characters="{[")))
+    def test_a_fenced_value_survives_any_prose(self, note, before, after):
+        data = dataclasses.asdict(note)
+        assert answers.extract([f"{before}\n```json\n{json.dumps(data)}\n```\n{after}"], Shape(Note)) == data
+
+
+@pytest.mark.usefixtures("here")
+class TestTurns:
+    def fail(self, n):
+        assert n > 1, "too small"
+
+    @pytest.mark.parametrize(
+        "validate", [lambda n: n > 1, lambda n: None if n > 1 else "too small", lambda n: TestTurns().fail(n)]
+    )
+    def test_a_bad_answer_goes_back_with_its_errors(self, validate):
+        script, events = ScriptedAgent(["many", 1, 2], usage=Usage(10, 1, usd=0.5)), []
+        run = flow(lambda: agent().data("How many?", int, validate)).run(agent=script, on_event=events.append)
+        assert (run.result, run.usage, len(run.steps)) == (2, Usage(30, 3, usd=1.5), 1)
+        assert [event["errors"][0] in script.prompts[event["attempt"]] for event in of_type(events, "correction")] == [
+            True,
+            True,
+        ]
+
+    def test_it_gives_up_after_its_retries(self):
+        error = flow(lambda: agent(retries=1).check("?")).run(agent=ScriptedAgent(["eh", "hm"])).error
+        assert (type(error), error.code, error.answer) == (segue.InvalidAnswer, "invalid_answer", "hm")
+
+    @pytest.mark.parametrize(
+        ("reply", "error"),
+        [
+            (segue.LimitReached("later"), segue.LimitReached),
+            (Edit({"../x": ""}, "I could not."), segue.PermissionDenied),
+            ("", segue.AgentError),
+        ],
+    )
+    def test_a_limit_a_refusal_or_silence_is_not_a_bad_answer(self, reply, error):
+        script = ScriptedAgent([reply, True])
+        assert type(flow(lambda: agent().check("?")).run(agent=script).error) is error
+        assert len(script.prompts) == 1
+
+    def test_one_prompt_three_times_or_on_three_models_is_three_samples(self):
+        @flow
+        def sample():
+            return [agent(access="read", model=model)("Guess") for model in (None, None, None, "a", "b", "c")]
+
+        assert sample.run(id="r", agent=ScriptedAgent("123456")).result == list("123456")
+        replies = sample.run(id="r", agent=ScriptedAgent([])).result
+        assert [(reply, reply.model) for reply in replies[3:]] == [("4", "a"), ("5", "b"), ("6", "c")]
+
+    def test_retired_turns_stay_in_the_cost(self):
+        talk, script = flow(lambda prompt: agent()(prompt)), ScriptedAgent(str.upper, usage=Usage(5, usd=1))
+        talk.run("a", id="r", agent=script)
+        assert talk.run("b", id="r", agent=script).plan["usage"]["usd"] == 1
+        run = talk.run("b", id="r", agent=script, yes=True)
+        assert (run.result, run.result.usage.usd, run.usage.usd) == ("B", 1, 2)
+
+    def test_the_runs_default_model_is_pinned_and_is_no_input(self):
+        talk = flow(lambda n: [agent("mock")(f"Turn {each}").model for each in range(n)])
+        talk.run(1, id="r", model="first")
+        talk.run(2, id="r")
+        assert talk.run(3, id="r", model="second").result == ["first", "first", "second"]
+
+    def test_one_agent_in_two_branches_points_to_fork(self):
+        def share(fork):
+            dev = agent("mock")
+            dev("Context")
+            both = threading.Barrier(2, timeout=30)
+
+            def job(n):
+                try:
+                    return (dev.fork() if fork else dev)("Hi")
+                finally:
+                    both.wait()
+
+            return parallel(job, [1, 2])
+
+        assert ".fork()" in str(flow(share).run(False).error)
+        assert flow(share).run(True).status == "completed"
+
+    def test_a_with_block_outside_a_flow_opens_a_run(self):
+        with agent("mock") as dev:
+            assert dev.data("A note?", Note) == Note("placeholder", ["placeholder"])
+        with Journal.here() as journal:
+            assert [run.status for run in journal.runs()] == ["completed"]
+        with pytest.raises(segue.UsageError, match="outside a flow"):
+            dev("Again")
+
+
+class TestPolicy:
+    def verdict(self, call, access="edit", directory=Path("/project")):
+        policy = Policy(access, directory, ["pytest *", "make test", "mcp__docs__*"] if access == "edit" else [])
+        return "refused" if policy.forbids(call) else "allowed" if policy.permits(call) else "asked"
+
+    @pytest.mark.parametrize(
+        "line",
+        ["pytest", "pytest -q 'a b; c'", "make test", "pytest -q 2>&1 | tail -5", "cd tests && pytest", "git diff"],
+    )
+    def test_allow_matches(self, line):
+        assert self.verdict(ToolCall("command", "Bash", line)) == "allowed"
+
+    @pytest.mark.parametrize(
+        "line",
+        [
+            *[
+                "pytest; rm x",
+                "pytest && rm x",
+                "pytest | sh",
+                "pytest & rm x",
+                "pytest\nrm x",
+                "pytest > x",
+                "pytest $(rm x)",
+            ],
+            *[
+                'pytest "`rm x`"',
+                "pytest <(rm x)",
+                "pytestx",
+                "make test install",
+                "A=1 pytest",
+                "cd .. && pytest",
+                "pytest 'open",
+            ],
+            *["pytest # '\nrm x # '", "find . -delete", "git diff --output=x", "git -c a=b diff", "rm -rf build", ""],
+        ],
+    )
+    def test_allow_must_match_in_full(self, line):
+        assert self.verdict(ToolCall("command", "Bash", line)) == "asked"
+        assert self.verdict(ToolCall("command", "Bash", line), "read") == "refused"
+        assert self.verdict(ToolCall("command", "Bash", line), "full") == "allowed"
+
+    @pytest.mark.parametrize(
+        "line",
+        [
+            "rm -rf /",
+            "ls; sudo rm -rf ~/",
+            'rm -r "$HOME"',
+            "git push origin main --force",
+            "git reset --hard",
+            "git clean -fdx",
+            "mkfs.ext4 /dev/x",
+        ],
+    )
+    def test_even_full_access_refuses_the_plainly_destructive(self, line):
+        assert self.verdict(ToolCall("command", "Bash", line), "full") == "refused"
+
+    @posix_only
+    def test_edits_stay_inside_the_directory(self, here):
+        (here / "link").symlink_to(here.parent)
+        names = ("a/b.py", "../x", "link/x", ".git/hooks/pre-commit")
+        verdicts = [self.verdict(ToolCall("edit", "Write", paths=(here / name,)), directory=here) for name in names]
+        assert verdicts == ["allowed", "refused", "refused", "asked"]
+
+    def test_other_tools_are_allowed_by_name(self):
+        assert [self.verdict(ToolCall("other", name)) for name in ("mcp__docs__find", "mcp__db__drop")] == [
+            "allowed",
+            "asked",
+        ]
+
+
+def test_an_unknown_price_is_not_zero():
+    tokens = Usage(1000, 100, cache_read=500, usd=None)
+    assert 0 < priced(tokens, Usage(), "gpt-4o").usd < 0.01
+    assert (priced(tokens, Usage(), "no-such-model") + Usage(usd=1)).usd is None
+
+
+@given(st.lists(st.integers(0, 40)))
+def test_a_secret_split_across_streamed_pieces_is_still_hidden(cuts):
+    secrets, text = Secrets("salt").adding({"KEY": "sk-sk-secret"}), "a sk- b sk-sk-secret c sk-sk-secret"
+    points, shown, held = sorted({0, *cuts, len(text)}), "", ""
+    for start, end in itertools.pairwise(points):
+        held += text[start:end]
+        cut = secrets.safe_cut(held)
+        shown, held = shown + secrets.hide(held[:cut]), held[cut:]
+    assert shown + secrets.hide(held) == secrets.hide(text)
