@@ -7,6 +7,7 @@ python3 dev.py bench [FLAGS]   the benchmarks, beside their peers
 """
 
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -24,7 +25,7 @@ def run(*argv: object) -> None:
 def set_up(folder: str, *groups: str) -> Path:
     """Install Segue and some dependency groups, and return the folder of the programs."""
     programs = ROOT / folder / ("Scripts" if os.name == "nt" else "bin")
-    if not any(programs.glob("uv*")):
+    if not shutil.which("uv", path=programs):
         print(f"Setting up {folder} ...", file=sys.stderr)
         venv.create(ROOT / folder, with_pip=True, symlinks=os.name != "nt")
         run(programs / "python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", UV)
