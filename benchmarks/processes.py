@@ -43,6 +43,9 @@ class Contender:
         return [sys.executable, str(HERE / f"with_{self.library.lower()}.py"), self.form, task, str(count)]
 
 
+FLOOR = Contender("SQLite", "bare")
+
+
 @contextlib.contextmanager
 def new_folder() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="segue-bench-") as folder:

@@ -20,7 +20,7 @@ from typing import Any
 
 import tables
 import workload
-from processes import HERE, Broken, Contender, TooSlow, execute, new_folder, report, restore
+from processes import FLOOR, HERE, Broken, Contender, TooSlow, execute, new_folder, report, restore
 from tables import Audit, Goal, Readings, Row
 
 SEGUE = [Contender("Segue", "sync"), Contender("Segue", "async")]
@@ -29,10 +29,11 @@ PEERS = [
     *(Contender("LangGraph", form) for form in ("graph-sync", "graph-async", "tasks-sync", "tasks-async")),
     *(Contender("DBOS", form) for form in ("sync", "async")),
 ]
-FLOOR = Contender("SQLite", "bare")
 AUDITED_STEPS = 200
 FAR_BEHIND = 1.5
 """A peer that takes this many times as long as the best one is not run again."""
+LONG_SECONDS = 5
+"""Where a reading takes this long, only the best peer is run again."""
 
 
 @dataclass
@@ -48,12 +49,12 @@ class Bench:
         short, long = 1_000 // self.divisor, 100_000 // self.divisor**2
         row = Row(f"One durable step of 1 KB, in a chain of {short:,}")
         row.readings = self._interleave(self.contenders, lambda each: self._fresh(each, "chain", short))
-        row.goals = row.speed_goals(4)
+        row.goals = row.speed_goals(4) + row.speed_goals(4, "loses no step", lambda peer: not self.audits[peer].lost)
         flat = Row(f"One durable step of 1 KB, in a chain of {long:,}")
-        flat.readings = self._interleave([*SEGUE, FLOOR], lambda each: self._fresh(each, "chain", long, 3), 1)
+        flat.readings = self._interleave(SEGUE, lambda each: self._fresh(each, "chain", long, 3), 1)
+        growth = Row(flat.title, flat.readings, "growth")
         flat.goals = [
-            Goal(each, f"of its step in a chain of {short:,}", flat.median(each) / row.median(each), at_most=1.25)
-            for each in SEGUE
+            Goal(each, "of its early step time, at the end", growth.median(each), at_most=1.25) for each in SEGUE
         ]
         return [row, flat]
 
@@ -95,11 +96,7 @@ class Bench:
             row = Row(f"Resume after {done:,} steps and a kill, to the first new step")
             row.readings = self._interleave(self.contenders, measure)
         # A graph loads its last checkpoint. The others run the flow's code again over every recorded result.
-        replaying = row.best_peer(lambda peer: not peer.form.startswith("graph"))
-        row.goals = row.speed_goals(3) + [
-            Goal(each, "the speed of the best peer that replays", replaying / row.median(each), at_least=3)
-            for each in SEGUE
-        ]
+        row.goals = row.speed_goals(3) + row.speed_goals(3, "replays", lambda peer: "graph" not in peer.form)
         return [row]
 
     def process(self) -> list[Row]:
@@ -140,7 +137,9 @@ class Bench:
                     readings[contender].reports.append(measure(contender))
                 except TooSlow as error:
                     readings[contender].problem = str(error)
-            behind = {each for each in running if each.is_peer and row.median(each) > FAR_BEHIND * row.best_peer()}
+            best = row.best_peer()
+            bar = best if best > LONG_SECONDS else best * FAR_BEHIND
+            behind = {each for each in running if each.is_peer and row.median(each) > bar}
             running = [each for each in running if each not in behind and not readings[each].problem]
         return readings
 
@@ -185,7 +184,7 @@ def main() -> None:
     for name in [options.only] if options.only else rows:
         measured += (new := rows[name](bench))
         print(file=sys.stderr)
-        print(*(tables.results(row, FLOOR) for row in new), sep="\n\n", end="\n\n", flush=True)
+        print(*(tables.results(row) for row in new), sep="\n\n", end="\n\n", flush=True)
     if not options.quick:
         print(tables.goals(measured))
 

@@ -12,9 +12,13 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from processes import Contender
+from processes import FLOOR, Contender
 
 PACKAGES = ("segue", "langgraph", "langgraph-checkpoint-sqlite", "dbos")
+
+
+def _any(_: Contender) -> bool:
+    return True
 
 
 @dataclass
@@ -50,31 +54,32 @@ class Row:
     goals: list[Goal] = field(default_factory=list)
 
     def values(self, contender: Contender) -> list[float]:
-        return [report[self.quantity] for report in self.readings[contender].reports]
+        return [report[self.quantity] for report in self.readings.get(contender, Readings()).reports]
 
     def median(self, contender: Contender) -> float:
         return statistics.median(self.values(contender) or [math.nan])
 
-    def best_peer(self, among: Callable[[Contender], bool] = lambda _: True) -> float:
+    def best_peer(self, among: Callable[[Contender], bool] = _any) -> float:
         peers = [each for each in self.readings if each.is_peer and among(each) and self.values(each)]
         return min(map(self.median, peers), default=math.nan)
 
-    def speed_goals(self, times: float) -> list[Goal]:
+    def speed_goals(self, times: float, that: str = "", among: Callable[[Contender], bool] = _any) -> list[Goal]:
+        what = f"the speed of the best peer that {that}" if that else "the speed of the best peer"
         return [
-            Goal(each, "the speed of the best peer", self.best_peer() / self.median(each), at_least=times)
+            Goal(each, what, self.best_peer(among) / self.median(each), at_least=times)
             for each in self.readings
             if each.library == "Segue"
         ]
 
 
-def results(row: Row, floor: Contender) -> str:
+def results(row: Row) -> str:
     lines = []
     for contender, readings in row.readings.items():
         values, median = row.values(contender), row.median(contender)
         spread = " to ".join(_amount(end(values), row.quantity) for end in (min, max)) if len(values) > 1 else ""
         lost = max((report.get("lost", 0) for report in readings.reports), default=0)
         note = readings.problem or (f"lost {lost:,} finished steps" if lost else "")
-        ratios = _ratio(row.best_peer() / median), _ratio(median / row.median(floor))
+        ratios = _ratio(row.best_peer() / median), _ratio(median / row.median(FLOOR))
         lines.append([contender, _amount(median, row.quantity), spread, len(values), *ratios, note])
     head = ["Contender", "Median", "Range", "Runs", "Best peer ÷ this", "This ÷ floor", "Note"]
     return _table(row.title, head, lines)
@@ -83,10 +88,12 @@ def results(row: Row, floor: Contender) -> str:
 def goals(rows: Sequence[Row]) -> str:
     lines = []
     for row in rows:
+        floor = row.values(FLOOR)
+        doubt = " (noisy: the floor varied over 2x)" if floor and max(floor) > 2 * min(floor) else ""
         for goal in row.goals:
             bound = f"at least {goal.at_least:g}x" if goal.at_least else f"at most {goal.at_most:g}x"
             met = "yes" if goal.at_least <= goal.ratio <= goal.at_most else "**no**"
-            verdict = "unknown" if math.isnan(goal.ratio) else met
+            verdict = "unknown" if math.isnan(goal.ratio) else met + doubt
             lines.append([row.title, goal.contender, f"{bound} {goal.what}", _ratio(goal.ratio), verdict])
     return _table("Goals", ["Work", "Contender", "Goal", "Measured", "Met"], lines)
 
@@ -131,7 +138,9 @@ def _amount(value: float, quantity: str) -> str:
 
 
 def _ratio(value: float) -> str:
-    return "" if math.isnan(value) else f"{value:.2f}x"
+    if math.isnan(value):
+        return ""
+    return f"{value:.0f}x" if value >= 100 else f"{value:#.3g}x"
 
 
 def _table(title: str, head: Sequence[str], lines: Iterable[Sequence[object]]) -> str:

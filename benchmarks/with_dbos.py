@@ -73,7 +73,7 @@ def run(workflow: Callable[[], Any]) -> Any:
 
 
 def resume(_: int) -> int:
-    launch()  # It recovers every unfinished workflow.
+    launch()  # It puts unfinished workflows on a queue, whose first poll comes about a second later.
     return DBOS.retrieve_workflow("run").get_result(polling_interval_sec=0.1)
 
 

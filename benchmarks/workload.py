@@ -8,6 +8,7 @@ A contender is a script that works in the current folder, and prints what it mea
 in its last step, and `resume` finishes it.
 """
 
+import itertools
 import json
 import os
 import signal
@@ -19,6 +20,7 @@ from typing import Any, NamedTuple
 
 LIMIT = 200
 PAUSE = 0.05
+_LAP = 100
 _FILLER = bytes(range(256)).hex() * 2
 
 
@@ -35,6 +37,7 @@ class _Seen:
         self.calls: list[int] = []
         self.running: set[int] = set()
         self.most_at_once = 0
+        self.laps: list[float] = []
         self.fatal_index = -1
         self.began = self.first_step = 0.0
 
@@ -46,6 +49,8 @@ def produce(index: int) -> str:
     """A step of a chain. It takes no time and returns 1 KB."""
     if not _seen.calls:
         _seen.first_step = time.perf_counter()
+    if index % _LAP == 0:
+        _seen.laps.append(time.perf_counter())
     if index == _seen.fatal_index:
         os.kill(os.getpid(), signal.SIGKILL)
     _seen.calls.append(index)
@@ -90,7 +95,10 @@ def _chain(form: Form, count: int) -> dict[str, Any]:
     seconds = time.perf_counter() - _seen.first_step
     _check_checksum(checksum, count)
     _require(_seen.calls == list(range(count)), "Not every step ran exactly once and in order.")
-    return {"seconds": seconds / count}
+    laps = [end - start for start, end in itertools.pairwise(_seen.laps)]
+    fifth = len(laps) // 5
+    # The best laps, because a slow spell of the disk would otherwise pass for growth, or hide it.
+    return {"seconds": seconds / count, "growth": min(laps[-fifth:]) / min(laps[:fifth]) if fifth else None}
 
 
 def _resume(form: Form, count: int) -> dict[str, Any]:
