@@ -299,7 +299,7 @@ def test_every_descendant_may_clean_up_even_if_stopped(site):
         "os.setsid()\n"
         "signal.signal(signal.SIGTERM, lambda *_: sys.exit('cleaned up'))\n"
         "print(flush=True)\n"
-        "time.sleep(60)"
+        "for _ in range(6000): time.sleep(0.01)"  # Python misses a signal that comes as one long sleep begins.
     )
     process = site.sh('"$PYTHON" child.py & wait')
     for member in site.at_work():
