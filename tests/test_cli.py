@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import signal
 import sqlite3
 import subprocess
@@ -76,6 +77,9 @@ class TestFlags:
             (["--path", "x", "--id", "../x"], "cannot be a run id"),
             (["--path", "x", "-o", "nowhere/out.md"], "cannot write"),
             (["--path", "x", "--command-arg", "y"], "needs --command"),
+            (["--path", "x", "-o", "flow.py"], "the flow's source"),
+            (["--path", "x", "--log", "./flow.py"], "the flow's source"),
+            (["--path", "x", "--rewind", "--keep-files"], "Choose one"),
         ],
     )
     def test_wrong_usage_exits_2_and_leaves_no_run(self, project, flags, message):
@@ -184,6 +188,38 @@ class TestOutput:
         assert (project.folder / "log.jsonl").read_text() == result.stdout
         assert project.events() == events
         assert all(word in result.stderr for word in ("loading", "noise", "child"))
+
+    def test_the_result_is_never_masked(self, project):
+        project.write("@flow\ndef main():\n    sh('echo', env={'P': 'src/application'}); return 'src/application'")
+        assert project.run("-o", "out.md").stdout == (project.folder / "out.md").read_text() == "src/application\n"
+
+    @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+    def test_a_full_device_gets_one_message(self, project):
+        project.write("@flow\ndef main(): return 1")
+        results = [project.run("-q", "--log", "/dev/full")]
+        assert results[0].stdout == "1\n"
+        with open("/dev/full", "w") as full:
+            results += [project.run("-q", *flags, stdout=full, expect=1) for flags in (["-o", "out.md"], ["--json"])]
+        assert [only_our_message(result).count("No space left") for result in results] == [1, 1, 1]
+        assert (project.folder / "out.md").read_text() == "1\n"
+
+    def test_a_preview_shows_no_progress(self, project):
+        code = "@flow\ndef main(): parallel(lambda n: agent('mock')(f'Old {n}'), range(2))"
+        project.write(code)
+        project.run()
+        project.write(code.replace("Old", "New"))
+        shown = project.resume("--dry-run", "-o", "out.md").stderr
+        assert shown.startswith("▸ Preview")
+        assert "not written" in shown
+
+    def test_hints_name_what_works(self, project):
+        project.write("@step\ndef double(n): return n * 21\n@flow\ndef main(n=2): return double(n)")
+        project.run()
+        assert "segue run flow.py --id r --n 4" in project.resume("--n", "4", expect=2).stderr
+        assert "is a folder" in project.segue("run", ".", expect=2).stderr
+        assert "edits no files" in project.segue("demo", "--agent", "mock", expect=2).stderr
+        [started] = of_type(project.events(), "step_started")
+        assert "42" in project.segue("show", "r", started["name"]).stdout
 
     def test_a_closed_pipe_does_not_end_the_run(self, project):
         project.write("@flow\ndef main():\n    for n in range(2000): log(n)\n    return 1")
@@ -366,6 +402,7 @@ def test_with_no_agent_installed_it_says_how_to_get_one(project):
 def test_the_demo_repairs_a_real_project_and_says_that_its_agent_is_scripted(project):
     result = project.segue("demo")
     assert "The agent is scripted" in result.stderr
+    assert result.stderr.splitlines()[-1].startswith("  segue resume fix-tests-")
     [copy] = project.root.glob("segue-demo-*")
     changed = subprocess.check_output(["git", "status", "--porcelain"], cwd=copy, text=True).split()[1::2]
     assert changed == ["shop/durations.py", "shop/prices.py", "shop/slugs.py"]

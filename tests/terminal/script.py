@@ -29,6 +29,7 @@ def plan(**fields: Any) -> Event:
         "next": ["Write the plan"],
         "unchecked": {"steps": 4, "usage": usage(5000, 1.5)},
         "flags": [],
+        "keepable": True,
         **fields,
     }
 

@@ -3,9 +3,10 @@ import re
 import subprocess
 import sys
 
-from terminal.script import ERROR, Script
+from terminal.script import ERROR, Script, plan
 
 from segue.terminal.lines import Lines
+from segue.terminal.tree import Tree
 
 
 def told(script, **options):
@@ -33,7 +34,6 @@ def test_a_turn_is_told_in_full_and_names_its_branch():
         "[a.py] correction │ expected yes or no\n"
         "[a.py] ✓ Is it fixed?  claude · 1 correction · 1.5s · 1,200 tokens, $0.25\n"
         "[a.py]     answer │ yes\n"
-        "[a.py] ✓ branch  1.5s · 1,200 tokens, $0.25\n"
         "✓ fix  1/1 · 1.5s · 1,200 tokens, $0.25\n"
         "\n"
         "✓ Completed"
@@ -103,3 +103,40 @@ def test_no_escape_sequence_gets_through():
 def test_rich_is_not_imported():
     code = "import sys, segue.terminal.lines; sys.exit('rich' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_progress_counts_finished_branches_only():
+    script = Script()
+    with script.group("phase", "all", planned=5), script.group("parallel", "each", total=5):
+        for status in ("completed", "completed", "stopped", "waiting", "cancelled"):
+            script.step("item", "branch", status=status)
+    assert all(part in told(script) for part in ("each  2/5", "all  2/5"))
+
+
+def test_labels_are_short():
+    script = Script()
+    script.step("/opt/env/bin/python -m pytest a/b.py", "command")
+    script.step("'/my env/bin/python' -V", "command")
+    script.done(script.start("agent", "Go", agent="claude", model="claude-opus"))
+    assert all(part in told(script) for part in ("$ python -m pytest a/b.py", "$ python -V", "Go  claude-opus"))
+
+
+def test_a_declined_plan_is_told_once():
+    script = Script()
+    script.question("consent", "Go on?", plan=plan())
+    script.finish("waiting", plan=plan())
+    assert told(script).count("+be kind") == 1
+
+
+def test_a_restart_begins_the_tree_anew_and_only_steps_count():
+    script, tree = Script(), Tree()
+    script.step("before")
+    script.emit("rewound", paths=["a.py"], saved="refs/saved")
+    script.emit("restart", reason="files were rewound")
+    with script.group("merge", "fix"), script.group("step", "land"):
+        script.done(script.start("command", "pytest", inner=True))
+    script.finish(kept=[{"branch": "b", "name": "n", "path": None}])
+    for event in script.events:
+        tree.apply(event)
+    assert ([span.name for span in tree.root.finished], tree.root.ran, tree.root.status) == (["fix"], 2, "completed")
+    assert all(part in told(script) for part in ("refs/saved", "files were rewound", "merge fix"))

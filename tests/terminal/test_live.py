@@ -125,8 +125,8 @@ def test_questions_take_turns_and_ask_again_until_the_answer_fits(terminal, run)
     text = prompted(terminal)
     assert all(part in text for part in ("2  prod", "the answer will be: staging"))
     assert "Go on?" not in text
-    terminal.type("\n")
-    prompted(terminal, 2)
+    terminal.type("prod\x1b[D\n")
+    assert "Arrow" in prompted(terminal, 2)
     terminal.type("bad\n")
     assert "That does not fit." in prompted(terminal, 3)
     terminal.type("2\n")
@@ -169,3 +169,27 @@ def test_the_end_of_stdin_detaches(terminal, run):
     run.send()
     terminal.until("segue answer r1 VALUE --resume")
     assert not run.answers
+
+
+def test_enter_takes_the_default_if_there_is_one(terminal, run):
+    run.script.question("q1", "Where to?", default="staging")
+    run.script.question("q2", "Why?")
+    run.send()
+    for times in (1, 2):
+        prompted(terminal, times)
+        terminal.type("\n")
+    prompted(terminal, 3)
+    assert run.answers == [("q1", "staging")]
+
+
+def test_input_shows_its_prompt_and_points_to_ask(terminal, run):
+    run.send()
+    typed = []
+    thread = threading.Thread(target=lambda: typed.append(input("Name? ")), daemon=True)
+    thread.start()
+    text = terminal.until("Name?")
+    assert "`ask`" in text
+    assert not SPINNING.search(text)
+    terminal.type("Ada\n")
+    thread.join()
+    assert typed == ["Ada"]

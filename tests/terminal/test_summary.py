@@ -40,7 +40,8 @@ def test_a_stopped_run_says_why():
 
 def test_a_partial_run_names_its_failed_items():
     text = closing("partial", failures=[{"name": f"item {n}", "error": ERROR} for n in range(25)])
-    assert all(part in text for part in ("25 items failed", "✗ item 0", "no such test", "and 15 more"))
+    assert all(part in text for part in ("25 items failed", "✗ item 0", "no such test", "and 20 more"))
+    assert text.count("no such test") == 1
     assert commands(text) == ["segue resume r1 --retry-failed"]
 
 
@@ -107,3 +108,29 @@ def test_one_edit_met_by_many_branches_is_shown_once():
     text = closing("waiting", plan=plan(changes=changes))
     assert "Fix 0: it changed (and 3 more alike)" in text
     assert text.count("+new") == 1
+
+
+@pytest.mark.parametrize("cause", [{"arguments": ["n"]}, {"outside": True}])
+def test_a_known_cause_gets_no_guess(cause):
+    text = closing("waiting", plan=plan(files=[], keepable=False, **cause))
+    assert "clock" not in text
+    assert ("Changed arguments: n" in text) == ("arguments" in cause)
+    assert commands(text) == ["segue resume r1 --yes"]
+
+
+def test_changes_in_the_checkout_need_a_choice():
+    text = closing("waiting", plan=plan(keepable=False, patch="-gone\n" * 500, untracked=True))
+    assert all(part in text for part in ("-gone", "more characters", "does not track"))
+    assert commands(text) == ["segue resume r1 --rewind", "segue resume r1 --keep-files"]
+    text = closing("waiting", plan=plan(keepable=False, conflicts=["a.py"]))
+    assert "edits in: a.py" in text
+    assert commands(text) == ["segue resume r1 --keep-files"]
+
+
+def test_unmerged_work_and_branches_are_named():
+    text = closing("completed", kept=[{"branch": "segue/a", "name": "fix", "path": None}], branches=["feature"])
+    assert all(part in text for part in ("fix  segue/a\n", "made: feature"))
+
+
+def test_a_failed_dry_run_does_not_invite_a_real_one():
+    assert "for real" not in closing("failed", dry_run=True, error=ERROR)

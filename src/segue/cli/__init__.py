@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import keyword
 import sys
 
 import click
@@ -17,6 +18,10 @@ _COMMANDS = {
     "ls": "reading",
     "show": "reading",
     "logs": "reading",
+    "diff": "changes",
+    "fork": "transfer",
+    "export": "transfer",
+    "import": "transfer",
     "clean": "cleaning",
     "doctor": "doctor",
     "demo": "demo",
@@ -31,7 +36,8 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         module = _COMMANDS.get(cmd_name)
-        return getattr(importlib.import_module(f"segue.cli.{module}"), cmd_name) if module else None
+        function = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name
+        return getattr(importlib.import_module(f"segue.cli.{module}"), function) if module else None
 
     def invoke(self, ctx: click.Context) -> None:
         try:

@@ -15,7 +15,8 @@ from typing import Any
 import click
 
 from segue.cli import loader, running
-from segue.core.errors import SegueError
+from segue.cli.finding import find_run
+from segue.core.errors import SegueError, UsageError
 
 _SCRIPTED = (
     "The agent is scripted: it plays back prepared edits, so it needs no key and costs nothing.\n"
@@ -26,6 +27,10 @@ _SCRIPTED = (
 @click.command(params=running.shared_options())
 def demo(**given: Any) -> None:
     """Watch a flow repair a small project's failing tests, in a temporary copy. It needs no agent and no key."""
+    if given["agent"] == "mock":
+        raise UsageError(
+            "The mock agent edits no files, so it cannot repair the tests. Plain `segue demo` is free too."
+        )
     launch, output = running.plan_launch(given | {"agent": given["agent"] or "demo"})
     project = make_project(Path(tempfile.mkdtemp(prefix="segue-demo-")).resolve())
     click.echo(f"Running examples/fix_tests.py on a sample project in {project}", err=True)
@@ -35,11 +40,13 @@ def demo(**given: Any) -> None:
     launch.arguments = {"runner": shlex.join([Path(sys.executable).as_posix(), "-B", "-m", "unittest"])}
     code = running.execute(loader.load_flow(project / "fix_tests.py", None), launch, output)
     if not (given["dry_run"] or given["as_json"]):
-        click.echo(
-            f"\nSee what changed:  git -C {shlex.quote(str(project))} diff\n"
-            f"Then edit a prompt in {project / 'fix_tests.py'} and resume: only what the edit touches runs again.",
-            err=True,
-        )
+        with find_run(None) as (_, run):
+            advice = "To go on:"
+            if run.status == "completed":
+                click.echo(f"\nSee what changed:  git -C {shlex.quote(str(project))} diff", err=True)
+                advice = f"Then edit a prompt in {project / 'fix_tests.py'}. Only what the edit touches runs again:"
+            retry = " --retry-failed" if run.status == "partial" else ""
+            click.echo(f"\n{advice}\n  segue resume {run.id}{retry}", err=True)
     sys.exit(code)
 
 

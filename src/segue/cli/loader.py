@@ -31,7 +31,8 @@ def split_target(target: str) -> tuple[Path, str | None]:
         (Path(file), name) if file and name.isidentifier() and not Path(target).exists() else (Path(target), None)
     )
     if not path.is_file():
-        raise UsageError(f"There is no file {path}. Give the path of a Python file that has a @flow.")
+        problem = f"`{path}` is a folder" if path.is_dir() else f"There is no file {path}"
+        raise UsageError(f"{problem}. Give the path of a Python file that has a @flow.")
     return path.absolute(), flow
 
 

@@ -46,11 +46,12 @@ def ls(everywhere: bool, limit: int, as_json: bool) -> None:
 
 @click.command()
 @click.argument("run_id", metavar="[RUN]", required=False)
-@click.argument("step_id", metavar="[STEP]", required=False, type=int)
+@click.argument("step", metavar="[STEP]", required=False)
 @click.option("--all", "everything", is_flag=True, help="Fold nothing.")
 @click.option("--json", "as_json", is_flag=True, help="The run's state and how it last ended, as one JSON object.")
-def show(run_id: str | None, step_id: int | None, everything: bool, as_json: bool) -> None:
-    """Show a run's steps and where it stands, or one step in full."""
+def show(run_id: str | None, step: str | None, everything: bool, as_json: bool) -> None:
+    """Show a run's steps and where it stands, or one step in full, by its id or name."""
+    from segue.core.recording import Recording
     from segue.terminal import show as pictures
 
     with find_run(run_id) as (journal, run):
@@ -58,7 +59,9 @@ def show(run_id: str | None, step_id: int | None, everything: bool, as_json: boo
             last = next(journal.events(run, after=journal.last_seq(run) - 1), {})
             ending = {name: last.get(name) for name in ("result", "error", "failures", "questions", "plan")}
             click.echo(json.dumps(_facts(journal, run) | ending))
-        elif step_id is not None:
+        elif step is not None:
+            # An id also finds a step that was dropped.
+            step_id = int(step) if step.isdecimal() else Recording.load(journal, run, False).find(step).id
             pictures.show_step(journal.events(run), step_id, sys.stdout, journal.result(run, step_id))
         else:
             pictures.show(journal.events(run), journal.status(run), sys.stdout, everything=everything)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import os
+import shlex
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -59,6 +60,12 @@ def resume_options() -> list[click.Parameter]:
     option = click.Option
     return [
         option(["-y", "--yes"], is_flag=True, help="Go on even if finished work is dropped."),
+        option(
+            ["--rewind"],
+            is_flag=True,
+            help="Undo what dropped steps changed in your checkout, after saving its present state.",
+        ),
+        option(["--keep-files"], is_flag=True, help="Drop the steps, and leave their changes."),
         option(
             ["--keep-done"],
             is_flag=True,
@@ -123,7 +130,27 @@ def run(target: str, rest: tuple[str, ...], **before: Any) -> None:
     sys.exit(execute(flow, launch, output))
 
 
-@click.command(params=[*resume_options(), *shared_options()])
+class _Resume(click.Command):
+    """A flag that it does not know is likely the flow's, and those belong to `segue run`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, list(args))
+        except click.NoSuchOption as error:
+            words = [each.partition("=")[0] for each in args]
+            if error.option_name not in words:
+                raise
+            at = words.index(error.option_name)
+            super().parse_args(ctx, args[:at])
+            with find_run(ctx.params["run_id"]) as (_, row):
+                folder, file = row.setup.get("cwd", os.getcwd()), row.setup.get("file") or "FILE"
+            target = file.removeprefix(folder + os.sep) + ("" if row.flow == "main" else f":{row.flow}")
+            command = shlex.join(["segue", "run", target, "--id", row.id, *args[at:]])
+            go = "" if folder == os.getcwd() else f"cd {shlex.quote(folder)} && "
+            raise UsageError(f"{error.format_message()}\nTo change the flow's arguments: {go}{command}") from None
+
+
+@click.command(cls=_Resume, params=[*resume_options(), *shared_options()])
 @click.argument("run_id", metavar="[RUN]", required=False)
 def resume(run_id: str | None, **given: Any) -> None:
     """Go on with a run, or the latest one, as its flow now stands on disk.
@@ -154,16 +181,20 @@ def resume_run(run_id: str | None, launch: Launch, output: Output) -> NoReturn:
 def plan_launch(given: dict[str, Any]) -> tuple[Launch, Output]:
     if given["command_args"] and not given["command"]:
         raise UsageError("--command-arg needs --command, the program that it is for.")
+    if given.get("rewind") and given.get("keep_files"):
+        raise UsageError("--rewind undoes the dropped steps' changes, and --keep-files leaves them. Choose one.")
     program = given["command"]
     command = program and [os.path.abspath(program) if os.sep in program else program, *given["command_args"]]
-    names = ("yes", "keep_done", "retry_failed", "from_step", "dry_run", "raw")
-    options = Options(**{name: given[name] for name in names if name in given})
     output = Output(**{name: given[name] for name in ("as_json", "verbose", "quiet", "log", "log_format", "report")})
+    names = ("yes", "rewind", "keep_files", "keep_done", "retry_failed", "from_step", "dry_run", "raw")
+    outputs = [str(path) for path in output.files.values()]
+    options = Options(outputs=outputs, **{name: given[name] for name in names if name in given})
     return Launch({}, None, options, check_defaults(given["agent"], given["model"], command)), output
 
 
 def execute(flow: BaseFlow, launch: Launch, output: Output) -> int:
     """Make one attempt as the owner of this process, and return the exit code."""
+    output.spare_source()
     attempts: list[Attempt] = []
 
     @contextlib.contextmanager

@@ -8,7 +8,7 @@ from typing import TextIO
 from segue.terminal.summary import summary
 from segue.terminal.text import Event, Line, count, mark, plain, write
 from segue.terminal.tree import STEPS, Span, Tree
-from segue.terminal.wording import body, headline
+from segue.terminal.wording import body, headline, title
 
 REUSED_IN_A_ROW = 5
 
@@ -34,7 +34,7 @@ class Lines:
             self._second = int(event["ts"])
             self._clock = time.strftime("%H:%M:%S ", time.localtime(self._second))
         if event["type"] == "run_done":
-            self._write("\n" + plain(summary(event)))
+            self._write("\n" + plain(summary(event, told=self._tree.plan)))
         elif event is span.start:
             self._started(span)
         elif event is span.end:
@@ -68,7 +68,7 @@ class Lines:
             self._held[span] = text
 
     def _done(self, span: Span, event: Event) -> None:
-        if self._verbose or event.get("kept"):
+        if self._verbose or span.kept:
             self._write(self._tell(span, event))
         elif event.get("reused"):
             self._streak += 1
@@ -76,11 +76,11 @@ class Lines:
                 write(self._stream, self._tell(span, event))
         elif span.status == "reused":
             self._held.pop(span, None)
-        else:
+        elif span.kind != "branch" or span.status == "failed":  # Otherwise its steps have said it all.
             self._write(self._tell(span, event))
 
     def _tell(self, span: Span, event: Event) -> str:
-        name = "branch" if span.kind == "branch" else ""  # Its own name is in the margin.
+        name = "branch" if span.kind == "branch" else title(span, full=self._verbose)  # The margin names it.
         return self._format(span, [headline(span, name), *body(event, span, verbose=self._verbose)])
 
     def _format(self, span: Span, lines: list[Line]) -> str:

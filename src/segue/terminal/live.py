@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import threading
 import time
 from collections import deque
@@ -12,15 +13,20 @@ from typing import TextIO
 from segue.core.errors import UsageError
 from segue.terminal.frame import KEEP, frame, last_frame
 from segue.terminal.keyboard import Keyboard
+from segue.terminal.questions import default_answer
 from segue.terminal.screen import Screen, divert_prints
 from segue.terminal.scrollback import Scrollback
 from segue.terminal.summary import summary
-from segue.terminal.text import Event, Line, excerpt, indent
+from segue.terminal.text import Event, Line, clean, excerpt, indent
 from segue.terminal.tree import Span, Tree
 
 TICK = 0.08
 TALLEST = 40
 PROMPT: Line = [("  › ", "bold cyan")]
+_USE_ASK: Line = [
+    ("The flow is waiting in input(). Use `ask` instead, and a resume will remember the answer.", "yellow")
+]
+_NO_ARROWS = "Arrow and other special keys do not work here. Type it again, and correct it with Backspace."
 
 
 class LiveView:
@@ -44,15 +50,19 @@ class LiveView:
         self._queued: dict[str, tuple[Event, Span]] = {}
         self._asking: str | None = None
         self._typed: set[str] = set()
-        self._diverted = divert_prints(self._inbox.append)
+        self._default = ""
+        self._inputs = 0
+        """How many calls of `input()` are waiting."""
+        self._real_input = builtins.input
         self._lock = threading.Lock()
+        self._divert()
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="segue-view", daemon=True)
         self._thread.start()
 
     def __call__(self, event: Event) -> None:
         if event["type"] == "run_started" and not self._diverted:
-            self._diverted = divert_prints(self._inbox.append)
+            self._divert()
         if event["type"] != "run_done":
             self._inbox.append(event)
             return
@@ -69,7 +79,29 @@ class LiveView:
         if threading.current_thread() is not self._thread:
             self._thread.join(1)  # It may be inside `answer`, waiting for our caller.
 
+    def _divert(self) -> None:
+        self._diverted = divert_prints(self._inbox.append)
+        builtins.input = self._input
+
+    def _input(self, prompt: object = "", /) -> str:
+        """Stands in for `input()`, whose prompt and echo each frame would erase."""
+        for stream in list(self._diverted):
+            stream.end_line()
+        with self._lock:
+            self._inputs += 1
+            self._catch_up()
+            self._scrollback.add([_USE_ASK])
+            self._screen.draw(self._scrollback.take())
+            self._screen.say([(clean(str(prompt)), "")])
+        try:
+            return self._real_input()
+        finally:
+            with self._lock:
+                self._inputs -= 1
+
     def _restore_prints(self) -> None:
+        if builtins.input == self._input:
+            builtins.input = self._real_input
         while self._diverted:
             self._diverted.pop().restore()
 
@@ -84,16 +116,20 @@ class LiveView:
     def _refresh(self) -> None:
         # A terminal that went away must not end the run.
         with self._lock, suppress(OSError):
-            for _ in range(len(self._inbox)):
-                self._take_in(self._inbox.popleft())
+            self._catch_up()
             if self._closed.is_set():
                 self._wind_up()
-            if self._asking is not None:
+            over = self._closed.is_set() or self._tree.root.end
+            if self._asking is not None or (self._inputs and not over):
                 return
             if self._queued:
                 self._ask(next(iter(self._queued)))
             else:
                 self._screen.draw(self._scrollback.take(), self._frame())
+
+    def _catch_up(self) -> None:
+        for _ in range(len(self._inbox)):
+            self._take_in(self._inbox.popleft())
 
     def _frame(self) -> list[Line]:
         if self._closed.is_set() or self._tree.root.end or not self._tree.root.start:
@@ -113,7 +149,10 @@ class LiveView:
                 self._wind_up()
                 if span.children_done:
                     self._scrollback.add(last_frame(self._tree, self._screen.painter.size[0]))
-                self._scrollback.add([*summary(event), []])
+                self._scrollback.add([*summary(event, told=self._tree.plan), []])
+            case "restart":
+                self._wind_up()
+                self._scrollback.tell(event, span)
             case "question" if self._answer:
                 self._queued[event["question_id"]] = event, span
             case "question_closed" if event["question_id"] in self._typed:
@@ -136,7 +175,9 @@ class LiveView:
 
     def _ask(self, question_id: str) -> None:
         self._asking = question_id
-        self._scrollback.tell(*self._queued.pop(question_id))
+        question, span = self._queued.pop(question_id)
+        self._default = default_answer(question)
+        self._scrollback.tell(question, span)
         self._keyboard.discard()  # What was typed before the question cannot be an answer to it.
         self._screen.draw(self._scrollback.take())
         self._screen.say(PROMPT)
@@ -163,7 +204,9 @@ class LiveView:
             self._detach()
             return
         problem: list[Line] = []
-        if line.strip():
+        if "\x1b" in line:  # The terminal's own line editing puts such keys into the text.
+            problem = indent([[(_NO_ARROWS, "red")]])
+        elif line := line if line.strip() else self._default:
             self._typed.add(question_id)
             try:
                 answer(question_id, line)
@@ -173,7 +216,7 @@ class LiveView:
         with self._lock, suppress(OSError):
             if self._asking != question_id:
                 return
-            if problem or not line.strip():
+            if problem or not line:
                 self._screen.draw(problem)
                 self._screen.say(PROMPT)
             else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from segue.terminal.text import (
@@ -37,9 +37,14 @@ def question_lines(question: Event) -> list[Line]:
     if deadline := question.get("deadline"):
         outcome = "the question times out" if default is None else f"the answer will be: {default}"
         terms += f" At {moment(deadline)} {outcome}"
-    elif default is not None:
+    elif default_answer(question):
         terms += f" Default: {default}"
     return [[mark("waiting"), (first, "bold")], *indent([*body, [(terms, "dim")]])]
+
+
+def default_answer(question: Event) -> str:
+    """What Enter alone stands for. Empty if there is no default that could be typed."""
+    return "" if question.get("default") is None else as_text(question["default"])
 
 
 def _numbered(schema: dict[str, Any]) -> bool:
@@ -97,8 +102,25 @@ def plan_lines(plan: Event) -> list[Line]:
             diff = excerpt(change["diff"], 80) if change.get("diff") else []
             lines += indent(map(_diff_line, diff), 4)
         lines += indent(more(causes))
-    notes = _plan_notes(plan)
-    return [*lines, [], *notes] if notes else lines
+    for section in (_plan_notes(plan), *_checkout(plan)):
+        lines += [[], *section] if section else []
+    return lines
+
+
+def _checkout(plan: Event) -> Iterator[list[Line]]:
+    """What becomes of the changes that dropped steps made in the user's files."""
+    if patch := plan.get("patch"):
+        yield [
+            [("A rewind would change your checkout like this:", "bold")],
+            *indent(map(_diff_line, excerpt(patch, 60))),
+        ]
+    if conflicts := plan.get("conflicts"):
+        yield [
+            [("A rewind conflicts with your own edits in: ", "yellow"), (names(conflicts, LISTED), "")],
+            [("--rewind cannot be used until those are resolved.", "yellow")],
+        ]
+    if plan.get("untracked"):
+        yield [[("A dropped @step may have changed your checkout. Segue does not track or undo that.", "yellow")]]
 
 
 def _causes(changes: Sequence[Event]) -> list[list[Event]]:
@@ -124,13 +146,14 @@ def _diff_line(line: str) -> Line:
 def _plan_notes(plan: Event) -> list[Line]:
     notes: list[Line] = []
     asked_for = {"--from", "--retry-failed"}.intersection(plan.get("flags") or ())
-    if plan.get("files"):
-        notes.append([("Changed source: ", "dim"), (_names(plan["files"], LISTED), "")])
-    elif plan.get("changes") and not asked_for:
+    for label, changed in (("source", plan.get("files")), ("arguments", plan.get("arguments"))):
+        if changed:
+            notes.append([(f"Changed {label}: ", "dim"), (names(changed, LISTED), "")])
+    if plan.get("changes") and not (notes or asked_for or plan.get("outside")):
         notes.append([("No source file changed, so the likely cause is a clock, a random value", "yellow")])
         notes.append([("or a file read outside a step. Move that into a @step.", "yellow")])
     if plan.get("next"):
-        notes.append([("Would run first: ", "dim"), (_names(plan["next"], 3), "")])
+        notes.append([("Would run first: ", "dim"), (names(plan["next"], 3), "")])
     if (unchecked := plan.get("unchecked")) and unchecked["steps"]:
         spent = cost(unchecked.get("usage"))
         steps = count(unchecked["steps"], "later step") + (f" ({spent})" if spent else "")
@@ -142,9 +165,9 @@ def _name(name: str) -> str:
     return one_line(name.strip().partition("\n")[0], 80)
 
 
-def _names(names: Sequence[str], most: int) -> str:
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(_name, names[:most])) + rest
+def names(items: Sequence[str], most: int) -> str:
+    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(_name, items[:most])) + rest
 
 
 def more(items: Sequence[object]) -> list[Line]:

@@ -65,9 +65,12 @@ class Diverted:
     def writelines(self, lines: Iterable[str]) -> None:
         self.write("".join(lines))
 
-    def restore(self) -> None:
+    def end_line(self) -> None:
         if self._unfinished:
             self.write("\n")
+
+    def restore(self) -> None:
+        self.end_line()
         self._take = None
         if getattr(sys, self._name) is self:
             setattr(sys, self._name, self._stream)

@@ -30,6 +30,8 @@ def exit_code(outcome: dict[str, Any]) -> int:
 @contextlib.contextmanager
 def shown(attempt: Attempt, verbose: bool = False, quiet: bool = False) -> Iterator[None]:
     """Draw the attempt on stderr, unless another is being drawn. At a terminal, its questions are asked there."""
+    # In a preview of a resume, the branches only stop short, which would read as trouble.
+    quiet = quiet or (attempt.dry_run and attempt.replay is not None and not verbose)
     if quiet:
         attempt.log.listen(_summary_only)
     if quiet or not _showing.acquire(blocking=False):

@@ -13,7 +13,7 @@ from segue.terminal.rows import Layout
 from segue.terminal.summary import error_lines, summary
 from segue.terminal.text import Event, Line, as_text, dotted, indent, mark, one_line, quote, usage_of, write
 from segue.terminal.tree import Span, Tree
-from segue.terminal.wording import body, headline
+from segue.terminal.wording import body, headline, title
 
 _ROWS = 150
 _FOLDED = (
@@ -95,7 +95,13 @@ def show_step(events: Iterable[Event], step_id: int | str, stream: TextIO, resul
     place = dotted(
         f"step {step.step_id}", step.branch and f"in branch {step.branch}", None if step.end else "not finished"
     )
-    lines = [headline(step), [(f"  {place}", "dim")], [], *story, *_result(step, "".join(streamed))]
+    lines = [
+        headline(step, title(step, full=True)),
+        [(f"  {place}", "dim")],
+        [],
+        *story,
+        *_result(step, "".join(streamed)),
+    ]
     lines += [] if result is None else quote("result", as_text(result), None)
     if (spent := usage_of(usage)).tokens:
         counts = f"{spent.input:,} in, {spent.output:,} out"

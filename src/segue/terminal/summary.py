@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import shlex
+from collections.abc import Iterator
 from contextlib import suppress
 
-from segue.terminal.questions import LISTED, more, plan_lines, question_lines
+from segue.terminal.questions import LISTED, more, names, plan_lines, question_lines
 from segue.terminal.text import (
     Event,
     Line,
@@ -22,10 +23,13 @@ from segue.terminal.text import (
 )
 
 
-def summary(done: Event, *, shown: bool = False) -> list[Line]:
-    """From a `run_done` event. Under `segue show` (`shown`), the status may be `running` or `interrupted`."""
+def summary(done: Event, *, shown: bool = False, told: Event | None = None) -> list[Line]:
+    """From a `run_done` event. Under `segue show` (`shown`), the status may be `running` or `interrupted`.
+
+    `told` is a plan that the reader has just seen. It is repeated only if more is at stake now.
+    """
     lines = [_headline(done), *indent(_totals(done))]
-    for section in [*_explanations(done), _next(done, shown)]:
+    for section in [*_explanations(done, told), *_worktrees(done), _next(done, shown)]:
         lines += [[], *indent(section)]
     return lines
 
@@ -74,10 +78,11 @@ def _headline(done: Event) -> Line:
 def _totals(done: Event) -> list[Line]:
     ran, reused, saved = done.get("ran", 0), done.get("reused", 0), cost(done.get("saved"))
     steps = f"{reused:,} would be reused" if _is_preview(done) else f"{ran:,} ran, {reused:,} reused"
+    spent = cost(done.get("usage"))
     totals = {
         "Reason": one_line(done.get("reason") or "", 400),
         "Steps": steps,
-        "Usage": cost(done.get("usage")),
+        "Usage": f"none now; earlier attempts used {spent}" if spent and done.get("dry_run") else spent,
         "Saved": saved and f"{saved} by reuse",
     }
     return [[(f"{label:<8}", "dim"), (value, "")] for label, value in totals.items() if value]
@@ -88,17 +93,38 @@ def _open_questions(done: Event) -> list[Event]:
     return [q for q in done.get("questions") or () if not (q.get("plan") and done.get("plan"))]
 
 
-def _explanations(done: Event) -> list[list[Line]]:
+def _failures(failures: list[Event]) -> list[Line]:
+    """Each error once, under the items that met it."""
+    alike: dict[str, list[Event]] = {}
+    for failure in failures:
+        error = {**failure["error"], "trace": (failure["error"].get("trace") or [])[-1:]}
+        alike.setdefault(format_error(error), []).append({**failure, "error": error})
+    groups = list(alike.values())
+    lines: list[Line] = [[(f"{count(len(failures), 'item')} failed:", "bold")]]
+    for group in groups[:LISTED]:
+        lines.append([mark("failed"), (names([failure["name"] for failure in group], 5), "")])
+        lines += indent(error_lines(group[0]["error"], 4), 4)
+    return lines + more(groups)
+
+
+def _worktrees(done: Event) -> Iterator[list[Line]]:
+    if kept := done.get("kept"):
+        lines: list[Line] = [[(f"Not merged: the work of {count(len(kept), 'worktree')}", "bold")]]
+        for each in kept[:LISTED]:
+            place = one_line(dotted(each.get("branch"), each.get("path")), 2000)
+            lines += indent([[(one_line(each["name"]), ""), (f"  {place}", "cyan")]])
+        yield lines + indent(more(kept))
+    if branches := done.get("branches"):
+        yield [[("Git branches made: ", "bold"), (names(branches, LISTED), "cyan")]]
+
+
+def _explanations(done: Event, told: Event | None) -> list[list[Line]]:
     sections = [error_lines(done["error"])] if done.get("error") else []
     if failures := done.get("failures"):
-        items: list[Line] = []
-        for failure in failures[:LISTED]:
-            error = failure["error"]
-            items.append([mark("failed"), (one_line(failure["name"]), "")])
-            items += indent(error_lines({**error, "trace": (error.get("trace") or [])[-1:]}, 4), 4)
-        sections.append([[(f"{count(len(failures), 'item')} failed:", "bold")], *items, *more(failures)])
-    if done.get("plan"):
-        sections.append(plan_lines(done["plan"]))
+        sections.append(_failures(failures))
+    plan = done.get("plan")
+    if plan and not (told and all(told.get(key) == plan.get(key) for key in ("dropped", "patch", "conflicts"))):
+        sections.append(plan_lines(plan))
     questions = _open_questions(done)
     for question in questions[:LISTED]:
         first, *rest = question_lines(question)
@@ -109,7 +135,11 @@ def _explanations(done: Event) -> list[list[Line]]:
 
 def _next(done: Event, shown: bool) -> list[Line]:
     if done.get("dry_run") and not done.get("plan"):
-        return [[("Nothing was stored. To run it for real, repeat the command without --dry-run.", "")]]
+        failed = done["status"] == "failed"
+        advice = (
+            "Fix the cause, then try again" if failed else "To run it for real, repeat the command without --dry-run"
+        )
+        return [[(f"Nothing was stored. {advice}.", "")]]
     lines: list[Line] = []
     for purpose, verb, *flags in _commands(done, shown):
         # A command has its line to itself, so that it can be copied whole.
@@ -123,10 +153,16 @@ def _commands(done: Event, shown: bool) -> list[tuple[str, ...]]:
     commands: list[tuple[str, ...]] = []
     if plan := done.get("plan"):
         flags = plan.get("flags") or ()
-        if _is_preview(done) and not plan.get("dropped"):
+        if plan.get("patch") or plan.get("conflicts"):
+            if not plan.get("conflicts"):
+                commands.append(("Drop that work, undo its changes and go on", "resume", "--rewind", *flags))
+            commands.append(("Drop that work, leave its changes and go on", "resume", "--keep-files", *flags))
+        elif _is_preview(done) and not plan.get("dropped"):
             return [("Go on", "resume", *flags)]
-        commands.append(("Drop that work and go on", "resume", "--yes", *flags))
-        commands.append(("Or keep the branches that finished", "resume", "--keep-done", *flags))
+        else:
+            commands.append(("Drop that work and go on", "resume", "--yes", *flags))
+        if plan.get("keepable"):
+            commands.append(("Or keep the branches that finished", "resume", "--keep-done", *flags))
     questions = _open_questions(done)
     for question in questions[:LISTED]:
         which = ("--question", question["question_id"]) if len(questions) > 1 else ()

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from segue.core.usage import Usage
 from segue.terminal.text import Event, one_line, usage_of
 
-STEPS = frozenset({"step", "command", "agent", "merge"})
+STEPS = frozenset({"step", "command", "agent"})
 TAIL = 1000
 
 
@@ -28,6 +28,8 @@ class Span:
     finished: list[Span] = field(default_factory=list)
     troubled: list[Span] = field(default_factory=list)
     """Children that did not complete, or hold something that failed. They are not in `finished`."""
+    units: int = 0
+    """Its progress: children that completed or failed. In a phase, a parallel counts as its branches."""
     children_done: int = 0
     children_failed: int = 0
     children_reused: int = 0
@@ -50,13 +52,22 @@ class Span:
         """As in its `done` event, or `running`, or `reused` if it completed with no work done anew."""
         if self.end is None:
             return "running"
-        if self.end["status"] == "completed" and (self.end.get("kept") or (self.reused and not self.ran)):
+        if self.end["status"] == "completed" and (self.kept or (self.reused and not self.ran)):
             return "reused"
         return str(self.end["status"])
 
     @property
+    def kept(self) -> bool:
+        """Whether `--keep-done` kept this branch. The run's own `kept` lists worktrees."""
+        return bool(self.parent and self.end and self.end.get("kept"))
+
+    @property
+    def is_step(self) -> bool:
+        return self.kind in STEPS and not self.start.get("inner")
+
+    @property
     def step_id(self) -> int | None:
-        if self.kind not in STEPS:
+        if not self.is_step:
             return None
         return self.start.get("step_id") or self.start.get("span_id")
 
@@ -87,6 +98,8 @@ class Tree:
     def __init__(self, keep: int | None = None) -> None:
         self.root = Span("run", "", {})
         self.stopping = ""
+        self.plan: Event | None = None
+        """The last one that consent was asked for."""
         self._keep = keep
         self._open: dict[int | None, Span] = {}
 
@@ -110,7 +123,7 @@ class Tree:
     def _start(self, kind: str, event: Event) -> Span:
         span = Span(kind, one_line(event.get("name") or kind), event)
         if kind == "run":
-            self.root, self.stopping, self._open = span, "", {}
+            self.root, self.stopping, self.plan, self._open = span, "", None, {}
             return span
         span.parent = parent = self._open.get(event.get("parent_id"), self.root)
         span.branch = parent.branch
@@ -128,7 +141,7 @@ class Tree:
         for id in list(span.running):
             child = parent.running[id] = span.running.pop(id)
             child.parent = parent
-        if span.kind in STEPS:
+        if span.is_step:
             reused = bool(event.get("reused"))
             for above in span.upwards():
                 above.reused += reused
@@ -136,6 +149,10 @@ class Tree:
             if event.get("usage"):
                 _spend(span, usage_of(event["usage"]))
         status = span.status
+        if event["status"] in ("completed", "failed"):
+            parent.units += (parent.kind, span.kind) != ("phase", "parallel")
+            if parent.kind == "parallel" and parent.parent and parent.parent.kind == "phase":
+                parent.parent.units += 1
         parent.children_done += 1
         parent.children_failed += status == "failed"
         parent.children_reused += status == "reused"
@@ -164,6 +181,11 @@ class Tree:
                 span.text = ""
             case "question" | "question_closed", _:
                 span.asking = event["type"] == "question"
+                self.plan = event.get("plan") or self.plan
+            case "restart", _:
+                old, self._open = self.root, {}
+                spent = {name: getattr(old, name) for name in ("ran", "tokens", "usd", "unpriced")}
+                self.root = Span("run", old.name, old.start, **spent)
             case "stopping", _:
                 self.stopping = one_line(event.get("reason") or "asked to")
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from segue.terminal.questions import plan_lines, question_lines
+import re
+
+from segue.terminal.questions import LISTED, names, plan_lines, question_lines
 from segue.terminal.text import (
     Event,
     Line,
@@ -18,6 +20,8 @@ from segue.terminal.text import (
 )
 from segue.terminal.tree import Span, activity
 
+_PROGRAM = re.compile(r"""^'(?:/|[A-Za-z]:)[^']*[/\\]([^'/\\]+)'|^(?:[A-Za-z]:)?/[^\s;&|<>]*/(?=\S)""")
+"""An absolute path that starts a command: all of a quoted one, or the folders of a bare one."""
 _LOG_STYLES = {"warning": "yellow", "error": "red", "debug": "dim"}
 _PROGRESS = {"tool": "tool", "edit": "tool", "denied": "refused", "notice": "notice"}
 _CONVERSATIONS = {
@@ -37,7 +41,7 @@ def facts(span: Span) -> str:
     agent, model = start.get("agent"), end.get("model") or start.get("model")
     reuse = "kept from an earlier version" if end.get("kept") else "reused"
     return dotted(
-        agent and one_line(agent if model in (None, agent) else f"{agent} {model}"),
+        agent and one_line(model if model and model.startswith(agent) else f"{agent} {model or ''}"),
         "continued" if start.get("continued") else None,
         f"until {moment(start['until'])}" if start.get("until") and not end else None,
         f"exit {end['code']}" if end.get("code") else None,
@@ -50,7 +54,7 @@ def facts(span: Span) -> str:
 def progress(span: Span) -> tuple[int, int] | None:
     """How many children are done, of how many, for a group that said how many to expect."""
     total = span.start.get("total") or span.start.get("planned")
-    return (span.children_done, max(total, span.children_done)) if total else None
+    return (span.units, max(total, span.units)) if total else None
 
 
 def failures(span: Span) -> str:
@@ -78,10 +82,14 @@ def symbol(span: Span) -> tuple[str, str]:
     return mark("partial" if flawed else span.status)
 
 
-def title(span: Span) -> str:
+def title(span: Span, *, full: bool = False) -> str:
+    """Unless `full`, a program goes by its base name, which leaves room for its arguments."""
+    if span.kind not in ("command", "gate", "merge"):
+        return span.name
+    name = span.name if full else _PROGRAM.sub(r"\1", span.name)
     if span.kind == "command":
-        return f"$ {span.name}"
-    return f"{span.kind} {span.name}" if span.kind == "gate" and span.name != "gate" else span.name
+        return f"$ {name}"
+    return name if name.partition(" ")[0] == span.kind else f"{span.kind} {name}"
 
 
 def body(event: Event, span: Span, *, verbose: bool = False) -> list[Line]:
@@ -118,6 +126,11 @@ def body(event: Event, span: Span, *, verbose: bool = False) -> list[Line]:
         case "retired":
             steps = count(len(event["steps"]), "earlier step")
             return said("dropped", f"{steps}: {event['why']}", 4, "yellow")
+        case "restart":
+            return said("restart", f"The flow runs again from the top: {event['reason']}", 4, "yellow")
+        case "rewound":
+            paths = names(event["paths"], len(event["paths"]) if verbose else LISTED)
+            return quote("rewound", f"{paths}\nThe state before is saved as {event['saved']}", None, "yellow")
         case "stopping":
             return said("stopping", event.get("reason") or "", 4, "yellow")
         case "process_started" if verbose:
