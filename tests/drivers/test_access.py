@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from drivers.harness import Recorder, only, say
+from drivers.harness import Recorder, Sleeper, eventually, in_background, only, say
 
 from segue.agents.errors import AgentError
 from segue.testing.model_server import follow_script, script
@@ -220,3 +220,54 @@ def test_the_users_config_is_never_written(agent):
         say(agent.open(access=access), script({"shell": "true"}), observer := Recorder())
         say(agent.open(observer.position, access=access), "#t1")
     assert config.read_text() == before
+
+
+def test_a_command_is_judged_with_the_folder_that_it_starts_in(agent):
+    (sub := agent.cwd / "sub").mkdir()
+    steps, model = [{"shell": "cd sub"}, {"shell": "touch x"}], None
+    if agent.name == "codex":
+        steps, model = [unsandboxed("touch x")], PLAIN_TOOLS
+        steps[0]["args"]["workdir"] = str(sub)
+    say(agent.open(), script(*steps), observer := Recorder(), model=model)
+    assert (observer.asked[-1].detail, observer.asked[-1].paths) == ("touch x", (sub,))
+
+
+@only("claude")
+def test_claude_asks_about_reading_only_outside_its_directory(agent, outside):
+    notes = [folder / "notes.txt" for folder in (agent.cwd, outside)]
+    for path in notes:
+        path.write_text("x")
+    steps = [{"tool": "Read", "args": {"file_path": str(path)}} for path in notes]
+    say(agent.open(), script(*steps), observer := Recorder())
+    assert [(call.kind, call.detail) for call in observer.asked] == [("read", str(notes[1]))]
+
+
+def start_sleeping(agent, folder):
+    """Start a sandboxed command, and return the way to interrupt it."""
+    folder.mkdir()
+    conversation, sleeper = agent.open(), Sleeper(folder)
+    turn = in_background(say, conversation, script({"shell": sleeper.command}))
+    eventually(sleeper.running)
+
+    def interrupt():
+        conversation.interrupt()
+        assert isinstance(turn.exception(), AgentError)
+
+    return interrupt
+
+
+@only("codex")
+def test_an_interrupted_command_leaves_no_empty_folders(agent, outside):
+    (agent.cwd / ".agents").mkdir()
+    start_sleeping(agent, outside / "a")()
+    assert [path.name for path in agent.cwd.iterdir()] == [".agents"]
+    assert not (agent.home / "tmp/.git").exists()
+
+
+@only("codex")
+@pytest.mark.skipif(sys.platform != "linux", reason="Only the Linux sandbox makes these folders.")
+def test_folders_that_another_sandbox_relies_on_are_kept(agent, outside):
+    first, second = start_sleeping(agent, outside / "a"), start_sleeping(agent, outside / "b")
+    first()
+    assert (agent.cwd / ".git").is_dir()
+    second()

@@ -4,38 +4,18 @@ from __future__ import annotations
 
 import fnmatch
 import os
-import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from segue.agents.destructive import harm
 from segue.agents.driver import Access, ToolCall
+from segue.agents.looking import looks_at, only_looks
+from segue.agents.shell import Command, split
 
-_SEPARATORS = frozenset({";", "&&", "||", "|"})
-_QUIET = re.compile(r"(?<=\s)(2>&1|[12]?>\s*/dev/null)(?=\s|;|\||$)")
-_WORD = re.compile(r"""(?:'[^']*'|"(?:[^"\\$`]|\\[^\n])*"|\\[^\n]|[^\s'"\\$`;&|<>(){}#])+|&&|\|\||[;|]|[ \t]+""")
-
-# Programs that only look, and the options that would make them do more.
-_LOOKING = dict.fromkeys(("basename", "cat", "cd", "cut", "diff", "du", "echo", "grep", "head", "ls"), "")
-_LOOKING |= dict.fromkeys(("nl", "pwd", "stat", "tail", "true", "wc", "which"), "")
-_LOOKING |= {"find": r"-(delete|exec|ok|fprint|fls)", "rg": r"--(pre|hostname-bin|search-zip)|-\w*z"}
-_GIT_LOOKING = frozenset({"blame", "diff", "log", "ls-files", "rev-parse", "show", "status"})
-
-# Files through which an edit would become a command that nobody approved.
-_CONTROL_FOLDERS = frozenset({".git", ".claude", ".codex"})
-
-_START = r"(?:^|[;&|(\n`])\s*(?:(?:sudo|command|exec|env)\s+)*(?:\S*/)?"
-_ARGUMENTS = r"[^;&|\n]{0,500}"
-_EVERYTHING = r"""["']?(/|~|\$HOME|\$\{HOME\})["']?/?\*?"""
-_GIT = rf"{_START}git\s{_ARGUMENTS}\b"
-_DESTRUCTIVE = {
-    "removes the whole disk or home folder": rf"{_START}rm\s{_ARGUMENTS}(?<=\s){_EVERYTHING}(?=[\s;&|)]|$)",
-    "overwrites a disk": rf"{_START}(mkfs\b|dd\s{_ARGUMENTS}of=/dev/(?!null|std))|>\s*/dev/(sd|nvme|vd|disk)",
-    "turns the machine off": rf"{_START}(shutdown|reboot|poweroff|halt)(?=\s|$)",
-    "rewrites a remote's history": rf"{_GIT}push\b{_ARGUMENTS}\s(--force|-f|--mirror)(?=\s|$)",
-    "discards uncommitted work": rf"{_GIT}(reset\s{_ARGUMENTS}--hard|clean\s{_ARGUMENTS}(?<=\s)(-\w*f|--force))",
-}
+# Through these, an edit would become a command that nobody approved. In a linked worktree, `.git` is a file.
+_CONTROL_NAMES = frozenset({".git", ".claude", ".codex"})
 
 
 @dataclass(frozen=True)
@@ -47,13 +27,11 @@ class Policy:
     def forbids(self, call: ToolCall) -> str | None:
         """Why nobody may permit this call: not a person, and not the user's own agent settings."""
         if self.access == "read":
-            if call.kind == "read" or (call.kind == "command" and (call.confined or only_looks(call.detail))):
+            if call.kind == "read" or (call.kind == "command" and (call.confined or self._changes_nothing(call))):
                 return None
             return "This turn may only read."
-        if call.kind == "command" and not self._allowed(call.detail):
-            for harm, pattern in _DESTRUCTIVE.items():
-                if re.search(pattern, call.detail):
-                    return f"This command {harm}."
+        if call.kind == "command" and call.detail.strip() not in self.allow and (found := harm(call.detail)):
+            return f"This command {found}."
         if call.kind == "edit" and self.access == "edit":
             for path in call.paths:
                 if self._inside(path) is None:
@@ -61,60 +39,74 @@ class Policy:
         return None
 
     def permits(self, call: ToolCall) -> bool:
-        """Whether a call that is not forbidden goes ahead without a person."""
-        if self.access != "edit" or call.kind == "read":
+        """Whether a call that the agent asks about, and that is not forbidden, goes ahead without a person."""
+        if self.access == "full":
             return True
         if call.kind == "edit":
-            inside = [self._inside(path) for path in call.paths]
-            return bool(inside) and all(path and _CONTROL_FOLDERS.isdisjoint(path.parts) for path in inside)
+            return bool(call.paths) and all(map(self._is_plain_file, call.paths))
         if call.kind == "command":
-            return call.confined or self._allowed(call.detail)
+            return call.confined or self._allowed(call)
+        # An agent asks about reading only when it would reach further: outside its directory, or to the web.
         return any(fnmatch.fnmatchcase(call.name, pattern) for pattern in self.allow if pattern != "*")
 
     def _inside(self, path: Path) -> Path | None:
         real, base = Path(os.path.realpath(self.directory / path)), os.path.realpath(self.directory)
         return real.relative_to(base) if real.is_relative_to(base) else None
 
-    def _allowed(self, line: str) -> bool:
-        """Whether `allow` covers all of the line: each of its commands matches, or only looks."""
-        if line.strip() in self.allow:
-            return True
-        commands = split(line)
-        return bool(commands) and all(self._covers(words) for words in commands or ())
+    def _is_plain_file(self, path: Path) -> bool:
+        if (real := self._inside(path)) is None:
+            return False
+        written = path.relative_to(self.directory) if path.is_relative_to(self.directory) else real
+        # Some file systems ignore case, and dots or spaces at the end of a name.
+        return _CONTROL_NAMES.isdisjoint(part.casefold().rstrip(". ") for part in real.parts + written.parts)
 
-    def _covers(self, words: list[str]) -> bool:
-        if words[0] == "cd":  # What `allow` names is allowed here, not anywhere.
-            return len(words) == 2 and words[1][:1] not in "~-" and self._inside(Path(words[1])) is not None
-        return _looks(words) or any(_matches(words, shlex.split(pattern)) for pattern in self.allow)
+    def _changes_nothing(self, call: ToolCall) -> bool:
+        commands = split(call.detail)
+        if not commands:
+            return False
+        places = self._places(call, commands)
+        return all(self._looks(command, places) for command in commands)
 
+    def _allowed(self, call: ToolCall) -> bool:
+        """Whether the line stays inside, and each of its commands matches `allow` or only looks inside."""
+        if call.detail.strip() in self.allow:
+            return self._places(call, []) is not None
+        commands = split(call.detail)
+        if not commands or not (places := self._places(call, commands)):
+            return False
+        patterns = [shlex.split(pattern) for pattern in self.allow]
+        return all(
+            command.words[0] == "cd"
+            or any(_matches(command.words, pattern) for pattern in patterns)
+            or (self._looks(command, places) and all(self._reads_inside(command, place) for place in places))
+            for command in commands
+        )
 
-def split(line: str) -> list[list[str]] | None:
-    """A shell line's commands, as words. None if it does more than chain them: redirects, substitutes, expands."""
-    line = _QUIET.sub("", line.strip())
-    tokens = _WORD.findall(line) if len(line) < 20_000 else []
-    if "".join(tokens) != line:
-        return None
-    commands: list[list[str]] = [[]]
-    for token in tokens:
-        if token in _SEPARATORS:
-            commands.append([])
-        elif token.strip():
-            commands[-1].append("".join(shlex.split(token)))
-    return [words for words in commands if words] or None
+    def _places(self, call: ToolCall, commands: list[Command]) -> list[Path] | None:
+        """Where the commands may run, given that a `cd` can fail. None unless that is surely inside."""
+        start = self.directory / (call.paths[0] if call.paths else "")
+        match [command for command in commands if command.words[0] == "cd"]:
+            case []:
+                places = [start]
+            case [Command(["cd", target], globs)] if not globs and target[:1] not in "~-":
+                # After a link, `..` means one thing to a shell and another to the OS.
+                places = [start, start / target, Path(os.path.normpath(start / target))]
+            case _:
+                return None
+        return places if all(self._inside(place) is not None for place in places) else None
 
+    def _looks(self, command: Command, places: list[Path] | None) -> bool:
+        if command.words[0] == "git":
+            # Git runs programs that its repository's config names, so that must not be one the agent wrote:
+            # one in a subfolder, or the directory itself laid out as a bare repository.
+            at_top = places is not None and all(self._inside(place) == Path() for place in places)
+            if not at_top or os.path.isfile(self.directory / "HEAD"):
+                return False
+        return only_looks(command)
 
-def only_looks(line: str) -> bool:
-    commands = split(line)
-    return commands is not None and all(map(_looks, commands))
-
-
-def _looks(words: list[str]) -> bool:
-    program, *arguments = words
-    if program == "git":
-        risky: str | None = r"--(ou|ext)" if arguments and arguments[0] in _GIT_LOOKING else None
-    else:
-        risky = _LOOKING.get(program)
-    return risky is not None and not (risky and any(re.match(risky, word) for word in arguments))
+    def _reads_inside(self, command: Command, place: Path) -> bool:
+        paths = looks_at(command, place)
+        return paths is not None and all(self._inside(path) is not None for path in paths)
 
 
 def _matches(words: list[str], pattern: list[str]) -> bool:
@@ -122,4 +114,9 @@ def _matches(words: list[str], pattern: list[str]) -> bool:
     if pattern[-1:] == ["*"]:
         pattern = pattern[:-1]
         words = words[: len(pattern)]
-    return len(words) == len(pattern) and all(map(fnmatch.fnmatchcase, words, pattern))
+    return len(words) == len(pattern) and all(map(_matches_word, words, pattern))
+
+
+def _matches_word(word: str, pattern: str) -> bool:
+    climbs = word.split("/").count("..") > pattern.split("/").count("..")  # `tests/*` is not `tests/../../x`.
+    return not climbs and fnmatch.fnmatchcase(word, pattern)

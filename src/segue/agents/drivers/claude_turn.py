@@ -20,6 +20,7 @@ class ClaudeTurn(Turn):
         super().__init__(pipe, inbox, observer)
         self._session = session
         self._cwd = cwd
+        self._places: dict[object, Path] = {}  # Where each tool call starts. Only its hook is told.
         self._prompt = prompt
         self._id = str(uuid.uuid4())
         self._meter = Meter()
@@ -55,7 +56,7 @@ class ClaudeTurn(Turn):
             case {"type": "user", "message": {"content": list(blocks)}}:
                 self._on_user(frame, blocks, own)
             case {"type": "control_request"}:
-                self._send(control_reply(frame, self._refusal(frame.get("request"))))
+                self._send(control_reply(frame, self._refusal(frame.get("request") or {})))
             case {"type": "system", "subtype": "api_retry"}:
                 self._on_retry(frame)
             case {"type": "system", "subtype": "compact_boundary"}:
@@ -126,16 +127,18 @@ class ClaudeTurn(Turn):
                 case {"type": "tool_result", "tool_use_id": str(id)}:
                     self.tool_ended(id)
 
-    def _refusal(self, request: object) -> str | None:
+    def _refusal(self, request: Json) -> str | None:
         match request:
             case {
                 "subtype": "hook_callback",
                 "input": {"tool_name": str(name), "tool_input": dict(args)} as at,
             }:
                 # The shell may have changed directory, and a relative path follows it.
-                return self.judge(tool_call(name, args, Path(at.get("cwd") or self._cwd)), asked=False)
+                place = self._places[at.get("tool_use_id")] = Path(at.get("cwd") or self._cwd)
+                return self.judge(tool_call(name, args, place), asked=False)
             case {"subtype": "can_use_tool", "tool_name": str(name), "input": dict(args)}:
-                return self.judge(tool_call(name, args, self._cwd), asked=True)
+                place = self._places.get(request.get("tool_use_id"), self._cwd)
+                return self.judge(tool_call(name, args, place), asked=True)
         return "Segue could not read this tool call."
 
     def _on_retry(self, frame: Json) -> None:

@@ -34,7 +34,7 @@ _TELLING_ARGUMENTS = ("file_path", "notebook_path", "pattern", "url", "query", "
 def tool_call(name: str, arguments: Json, cwd: Path) -> ToolCall:
     detail = next((str(arguments[key]) for key in _TELLING_ARGUMENTS if key in arguments), "")
     if name in _SHELLS:
-        return ToolCall("command", name, str(arguments.get("command", "")))
+        return ToolCall("command", name, str(arguments.get("command", "")), (cwd,))
     if name in _EDITORS and (path := arguments.get("file_path") or arguments.get("notebook_path")):
         return ToolCall("edit", name, detail, (cwd / os.path.expanduser(str(path)),))
     # An isolated sub-agent makes a git worktree, or runs in the cloud where its calls cannot be judged.

@@ -5,9 +5,11 @@ from __future__ import annotations
 import threading
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 from segue.agents.driver import Access, Answer, Health, Host, Observer, Position, Request, Settings
 from segue.agents.drivers.codex_access import Permissions
+from segue.agents.drivers.codex_leftovers import Leftovers
 from segue.agents.drivers.codex_server import Server, SharedServer
 from segue.agents.drivers.codex_turn import CodexTurn, Thread
 from segue.agents.drivers.codex_wire import CODEX, MAX_PROMPT_CHARACTERS
@@ -103,9 +105,12 @@ class CodexConversation:
             model=request.model,
             access=access,
         )
+        leftovers = Leftovers(thread.cwd, Path(self._server.env.get("TMPDIR") or "/tmp"))
         try:
             return turn.run()
         finally:
+            if access == "edit" and turn.cut_commands_short:
+                leftovers.remove()
             if turn.id:  # Only now has Codex a record of the thread, from which to load it again.
                 self._start = Position(thread.id)
                 self._held_to_reading |= access == "read"

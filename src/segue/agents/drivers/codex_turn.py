@@ -54,6 +54,7 @@ class CodexTurn(Turn):
         self._running: dict[str, str] = {}  # The turn of each thread at work, sub-agents included.
         self._items: dict[str, Json] = {}  # Those started and not yet completed.
         self._ran_commands: set[str] = set()
+        self._left_commands = False
         self._cleaning: set[int] = set()
         self._messages: list[str] = []
         self._streamed: set[str] = set()
@@ -63,6 +64,11 @@ class CodexTurn(Turn):
         self._usage_is_sure = thread.id in thread.totals
         self._refused_logins = 0
         self._outcome: Json = {}
+
+    @property
+    def cut_commands_short(self) -> bool:
+        """Whether a command may have been ended from outside, with no chance to tidy up."""
+        return self._left_commands or self._outcome.get("status") != "completed"
 
     def begin(self) -> None:
         params = {
@@ -208,6 +214,7 @@ class CodexTurn(Turn):
 
     def _end_commands(self) -> None:
         """Codex leaves commands running, even after an interrupt. They must not edit files after the turn."""
+        self._left_commands |= any(item.get("type") == "commandExecution" for item in self._items.values())
         if self._outcome.get("status") != "completed":
             self._ran_commands.add(self._thread.id)  # One may have started and not yet been announced.
         while self._ran_commands:
@@ -234,7 +241,8 @@ class CodexTurn(Turn):
             case {"command": str(command)}:
                 # The request does not say whether the command will leave the sandbox, so assume that it
                 # will. Only when reading is there no way out.
-                return ToolCall("command", "shell", wire.shell_line(command), confined=self._access == "read")
+                place = self._thread.cwd / (params.get("cwd") or "")
+                return ToolCall("command", "shell", wire.shell_line(command), (place,), confined=self._access == "read")
         return ToolCall("other", "shell", params.get("reason") or "")
 
     def _allows_edit(self, item_id: str) -> bool:
