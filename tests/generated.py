@@ -5,9 +5,12 @@ A program is a list of operations: `[kind, id, version]`, `["parallel", id, item
 
 Every step hashes the files of all the writing steps before it. It learns their names behind Segue's back, so only
 the replay rules can keep its result fresh. A turn also hashes the conversation that its agent really has.
+
+In a git checkout, every branch works in a worktree and ends with `["land", -1, 0]`, which merges it.
 """
 
 import asyncio
+import contextlib
 import contextvars
 import hashlib
 import inspect
@@ -27,9 +30,9 @@ from segue.agents.dialogue import CONTINUE
 from segue.extend import Answer, Position
 
 STEPS = ("write", "read", "fail", "turn", "look")
-WRITING = ("write", "fail", "turn")
+WRITING = ("write", "fail", "turn", "land")
 before = contextvars.ContextVar("before")
-world = types.SimpleNamespace(folder=None, ticks=None, kill=None)
+world = types.SimpleNamespace(folder=None, ticks=None, kill=None, exact=False)
 
 
 def signatures(program):
@@ -39,7 +42,10 @@ def signatures(program):
     def walk(body, path, writes):
         turns, spawned = (), {}
         for kind, id, *rest in body:
-            if kind in STEPS:
+            if kind == "land":
+                writes = writes.union(*spawned.values())
+                writes |= {hash((path, writes))}
+            elif kind in STEPS:
                 talks = kind in ("turn", "look")
                 signature = found[f"{path}-{id}"] = hash((path, id, rest[0], writes, turns if talks else ()))
                 turns += (signature,) if talks else ()
@@ -57,6 +63,16 @@ def signatures(program):
     return found
 
 
+def in_git(body, top=True):
+    """The program for a checkout. There, only what a turn does is tracked, so the top's writes become turns."""
+    changed = []
+    for kind, id, *rest in body:
+        if kind in ("parallel", "spawn"):
+            rest = [rest[0], in_git(rest[1], top=False)]
+        changed.append(["turn" if top and kind in WRITING else kind, id, *rest])
+    return changed if top else [*changed, ["land", -1, 0]]
+
+
 def note(what, name):
     with open(world.folder / "log", "a") as log:
         log.write(f"{what} {name}\n")
@@ -65,12 +81,17 @@ def note(what, name):
         kill.start() if world.kill[1] else kill.run()
 
 
-def act(kind, name, version, context=()):
+def act(kind, name, version, context=(), folder=None):
     note("began", name)
-    seen = [(world.folder / "files" / each).read_text() for each in sorted(before.get())]
+    files = (folder or segue.cwd()) / "files"
+    files.mkdir(exist_ok=True) if kind in WRITING else None
+    seen = [(files / each).read_text() for each in sorted(before.get())]
+    if world.exact:  # Nothing else may be there: not a sibling's work, and not that of a later or a retired step.
+        seen.append(sorted(path.name for path in files.glob("top*") if path.name != name))
     value = hashlib.sha256(repr((name, version, seen, list(context))).encode()).hexdigest()[:12]
     if kind in WRITING:
-        (world.folder / "files" / name).write_text(value)
+        (files / name).write_text(value)
+        (files / f"last-in-{name.rpartition('-')[0]}").write_text(value)
     note("acted", name)
     if kind == "fail":
         raise KeyError(value)
@@ -82,13 +103,13 @@ class Talker:
 
     pid = None
 
-    def __init__(self, id=None):
-        self.id = id
+    def __init__(self, id=None, folder=None):
+        self.id, self.folder = id, folder
 
     def open(self, settings, host, start):
         if start and not start.turn:
-            return Talker(start.conversation)
-        fork = Talker(os.urandom(8).hex())
+            return Talker(start.conversation, settings.cwd)
+        fork = Talker(os.urandom(8).hex(), settings.cwd)
         fork.save(Talker(start.conversation).load()[: int(start.turn)] if start else [])
         return fork
 
@@ -98,7 +119,7 @@ class Talker:
         if prompt != request.prompt and history[-1:] == [prompt]:
             history.pop()
         self.save([*history, prompt])
-        text = act(*prompt.split(), history)
+        text = act(*prompt.split(), history, self.folder)
         observer.moved(Position(self.id, str(len(history) + 1)))
         return Answer([text])
 
@@ -140,7 +161,15 @@ def make_flow(program, api):
         except KeyError as error:
             return error.args[0]
 
-    async def branch(body, path, files, after=()):
+    async def branch(body, *rest):
+        async with contextlib.AsyncExitStack() as stack:
+            tree = None
+            if body and body[-1][0] == "land":
+                opening = api.worktree()
+                tree = await stack.enter_async_context(opening) if api is aio else stack.enter_context(opening)
+            return await follow(tree, body, *rest)
+
+    async def follow(tree, body, path, files, after=()):
         agent, results, spawned = api.agent(), [], {}
         for handle in after:
             files = files | set((await settled(handle.result()))[1])
@@ -151,6 +180,10 @@ def make_flow(program, api):
                 results.append(await take(agent, kind, name, rest[0]))
                 note("got", name)
                 files = files | {name} if kind in WRITING else files
+            elif kind == "land":
+                for handle in spawned.values():
+                    await settled(handle.result())
+                await settled(tree.merge(gate=["git", "version"] if len(path) % 2 else None))
             elif kind == "parallel":
                 jobs = [(rest[1], f"{name}.{item}", files) for item in rest[0]]
                 ended = await settled(
@@ -177,15 +210,15 @@ def make_flow(program, api):
     return api.flow(generated_async if api is aio else generated)
 
 
-def attempt(folder, is_async, yes, kill):
+def attempt(folder, is_async, exact, yes, kill):
     """In a process of its own. The program is a source file, so that Segue sees an edit as one."""
-    world.folder, world.ticks, world.kill = Path(folder), itertools.count(), kill
+    world.folder, world.ticks, world.kill, world.exact = Path(folder), itertools.count(), kill, exact
     os.environ["SEGUE_HOME"] = str(world.folder / "state")
-    os.chdir(folder)
+    os.chdir(world.folder / "project")
     source = sys.modules["program"] = types.ModuleType("program")
     source.__file__ = str(world.folder / "program.py")
     run = make_flow(runpy.run_path(source.__file__)["PROGRAM"], aio if is_async else segue).run(
-        id="r", yes=yes, agent=Talker()
+        id="r", rewind=yes, agent=Talker()
     )
     run = asyncio.run(run) if is_async else run
     outcome = {"status": run.status, "result": run.result, "error": repr(run.error), "plan": run.plan}

@@ -109,6 +109,33 @@ class Project:
         """Run a flow that calls `crash()`."""
         assert self.run(*args, expect=None).returncode in (-9, 15)
 
+    def git(self, *args, cwd=None):
+        who = ["-c", "user.name=Tester", "-c", "user.email=tester@localhost", "-c", "protocol.file.allow=always"]
+        done = subprocess.run(["git", *who, *map(str, args)], cwd=cwd or self.folder, env=self.env, capture_output=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.decode().strip()
+
+    def repository(self, files=None):
+        """Make it a checkout with one commit. The flow's file is left untracked."""
+        self.git("init", "-qb", "main")
+        self.put({"a.txt": "one\ntwo\nthree\nfour\nfive\nsix\n", ".gitignore": ".env\nbuild/\n"} | (files or {}))
+        self.git("add", "-A")
+        self.git("commit", "-qm", "First")
+        return self
+
+    def put(self, files):
+        for name, content in files.items():
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+    def read(self, name):
+        return (self.folder / name).read_text() if (self.folder / name).exists() else None
+
+    def flow(self, body, more=""):
+        """Write a flow with this body, after other definitions."""
+        lines = textwrap.indent(textwrap.dedent(body).strip(), "    ")
+        self.write(f"{textwrap.dedent(more)}\n@flow\ndef main():\n{lines}\n")
+
     def notes(self):
         """What the flow has noted since the last call."""
         path = self.root / "notes"

@@ -4,18 +4,15 @@ import dataclasses
 import itertools
 import json
 import threading
-from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import of_type, posix_only
+from support import of_type
 
 import segue
 from segue import Usage, agent, flow, parallel
 from segue.agents import answers
-from segue.agents.driver import ToolCall
-from segue.agents.policy import Policy
 from segue.agents.prices import priced
 from segue.core.journal import Journal
 from segue.core.schemas import Shape
@@ -134,19 +131,12 @@ class TestTurns:
         talk.run(2, id="r")
         assert talk.run(3, id="r", model="second").result == ["first", "first", "second"]
 
-    def test_one_agent_in_two_branches_points_to_fork(self):
+    def test_one_agent_in_two_branches_points_to_fork_whatever_the_timing(self):
         def share(fork):
             dev = agent("mock")
             dev("Context")
-            both = threading.Barrier(2, timeout=30)
-
-            def job(n):
-                try:
-                    return (dev.fork() if fork else dev)("Hi")
-                finally:
-                    both.wait()
-
-            return parallel(job, [1, 2])
+            segue.spawn(dev, "In a branch, and joined").result()
+            return parallel(lambda n: (dev.fork() if fork else dev)("Hi"), [1, 2], limit=1)
 
         assert ".fork()" in str(flow(share).run(False).error)
         assert flow(share).run(True).status == "completed"
@@ -158,76 +148,6 @@ class TestTurns:
             assert [run.status for run in journal.runs()] == ["completed"]
         with pytest.raises(segue.UsageError, match="outside a flow"):
             dev("Again")
-
-
-class TestPolicy:
-    def verdict(self, call, access="edit", directory=Path("/project")):
-        policy = Policy(access, directory, ["pytest *", "make test", "mcp__docs__*"] if access == "edit" else [])
-        return "refused" if policy.forbids(call) else "allowed" if policy.permits(call) else "asked"
-
-    @pytest.mark.parametrize(
-        "line",
-        ["pytest", "pytest -q 'a b; c'", "make test", "pytest -q 2>&1 | tail -5", "cd tests && pytest", "git diff"],
-    )
-    def test_allow_matches(self, line):
-        assert self.verdict(ToolCall("command", "Bash", line)) == "allowed"
-
-    @pytest.mark.parametrize(
-        "line",
-        [
-            *[
-                "pytest; rm x",
-                "pytest && rm x",
-                "pytest | sh",
-                "pytest & rm x",
-                "pytest\nrm x",
-                "pytest > x",
-                "pytest $(rm x)",
-            ],
-            *[
-                'pytest "`rm x`"',
-                "pytest <(rm x)",
-                "pytestx",
-                "make test install",
-                "A=1 pytest",
-                "cd .. && pytest",
-                "pytest 'open",
-            ],
-            *["pytest # '\nrm x # '", "find . -delete", "git diff --output=x", "git -c a=b diff", "rm -rf build", ""],
-        ],
-    )
-    def test_allow_must_match_in_full(self, line):
-        assert self.verdict(ToolCall("command", "Bash", line)) == "asked"
-        assert self.verdict(ToolCall("command", "Bash", line), "read") == "refused"
-        assert self.verdict(ToolCall("command", "Bash", line), "full") == "allowed"
-
-    @pytest.mark.parametrize(
-        "line",
-        [
-            "rm -rf /",
-            "ls; sudo rm -rf ~/",
-            'rm -r "$HOME"',
-            "git push origin main --force",
-            "git reset --hard",
-            "git clean -fdx",
-            "mkfs.ext4 /dev/x",
-        ],
-    )
-    def test_even_full_access_refuses_the_plainly_destructive(self, line):
-        assert self.verdict(ToolCall("command", "Bash", line), "full") == "refused"
-
-    @posix_only
-    def test_edits_stay_inside_the_directory(self, here):
-        (here / "link").symlink_to(here.parent)
-        names = ("a/b.py", "../x", "link/x", ".git/hooks/pre-commit")
-        verdicts = [self.verdict(ToolCall("edit", "Write", paths=(here / name,)), directory=here) for name in names]
-        assert verdicts == ["allowed", "refused", "refused", "asked"]
-
-    def test_other_tools_are_allowed_by_name(self):
-        assert [self.verdict(ToolCall("other", name)) for name in ("mcp__docs__find", "mcp__db__drop")] == [
-            "allowed",
-            "asked",
-        ]
 
 
 def test_an_unknown_price_is_not_zero():

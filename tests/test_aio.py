@@ -114,6 +114,11 @@ def test_an_agent_block_outside_a_flow_opens_a_run():
     assert asyncio.run(talk()) is True
 
 
+async def too_slow():
+    async with asyncio.timeout(0.01):
+        await aio.sleep(60)
+
+
 async def async_function():
     return 1
 
@@ -125,6 +130,9 @@ async def async_function():
         (lambda: segue.agent("mock")("Hi"), "Import it from `segue.aio`"),
         (lambda: asyncio.gather(aio.sleep(0)), "Use `parallel` or `spawn`"),
         (lambda: aio.spawn(async_function), "await branch.result()"),
+        (lambda: [aio.gate("false")] and asyncio.sleep(0), "`gate` was never awaited"),
+        (lambda: aio.agent("mock").check("?") and asyncio.sleep(0), "`check` was never awaited"),
+        (lambda: too_slow(), "use its `timeout=`"),
     ],
 )
 def test_mistakes_in_an_async_flow_show_the_right_call(mistake, advice):

@@ -169,6 +169,11 @@ class TestScripts:
         project.write(self.SCRIPT.replace("except Busy", "except KeyError"))
         assert "raise Busy" in only_our_message(project.segue(program=["flow.py"], expect=1))
 
+    def test_a_script_does_not_run_for_real_under_a_flag_that_it_ignores(self, project):
+        project.write(self.SCRIPT)
+        assert "segue run flow.py --dry-run" in project.segue("--dry-run", program=["flow.py"], expect=2).stderr
+        assert project.notes() == []
+
     def test_an_async_flow_runs_both_ways(self, project):
         project.write(
             "import asyncio\nfrom segue.aio import *\n@flow\nasync def main(): return await step(lambda: 7)()\n"

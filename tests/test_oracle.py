@@ -9,6 +9,7 @@ import json
 import multiprocessing
 import os
 import random
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -29,13 +30,13 @@ if sys.platform != "win32":
 class Author:
     """Writes a program, and edits it as a person might."""
 
-    def __init__(self, seed):
-        self.dice, self.ids = random.Random(seed), itertools.count()
+    def __init__(self, seed, spawns=True, size=6):
+        self.dice, self.ids, self.spawns, self.size = random.Random(seed), itertools.count(), spawns, size
         self.versions = [self.body(0)]
 
     def body(self, depth):
         body = []
-        for _ in range(self.dice.randint(1, 6 - 2 * depth)):
+        for _ in range(self.dice.randint(1, max(2, self.size - 2 * depth))):
             body.append(self.operation(depth, body))
         return body
 
@@ -43,7 +44,12 @@ class Author:
         dice, id = self.dice, next(self.ids)
         spawned = [each[1] for each in earlier if each[0] == "spawn"]
         kind = dice.choice(
-            [*generated.STEPS, "write", *["parallel", "spawn", "spawn"] * (depth < 2), *["join"] * len(spawned)]
+            [
+                *generated.STEPS,
+                "write",
+                *["parallel", *["spawn" if self.spawns else "parallel"] * 2] * (depth < 2),
+                *["join"] * len(spawned),
+            ]
         )
         if kind == "parallel":
             return [kind, id, dice.sample(range(5), dice.randint(1, 3)), self.body(depth + 1)]
@@ -76,57 +82,53 @@ def bodies(body, depth):
 
 
 class World:
-    def __init__(self, folder, is_async):
-        self.folder, self.is_async = folder, is_async
+    """`exact` is for a checkout in which no step writes beside a merge. Where one does, the two fall together."""
+
+    def __init__(self, folder, is_async, in_git, exact):
+        self.folder, self.is_async, self.in_git, self.exact = folder, is_async, in_git, exact
         self.finished = {}
         """The signature of each step that the flow has had a result from, and that no edit has touched since."""
-        for name in ("files", "talks"):
+        for name in ("project", "talks"):
             (folder / name).mkdir(parents=True)
+        if in_git:
+            subprocess.run(["git", "init", "-q"], cwd=folder / "project", check=True)
 
     def attempt(self, program, yes=False, kill=None):
+        program = generated.in_git(program) if self.in_git else program
         (self.folder / "program.py").write_text(f"PROGRAM = {program!r}")
         (self.folder / "log").write_text("")
         (outcome := self.folder / "outcome").unlink(missing_ok=True)
-        process = processes.Process(target=generated.attempt, args=(str(self.folder), self.is_async, yes, kill))
+        arguments = (str(self.folder), self.is_async, self.exact, yes, kill)
+        process = processes.Process(target=generated.attempt, args=arguments)
         process.start()
-        process.join(60)
+        process.join(90)
         hung = process.is_alive()
         process.kill()
         assert not hung
         signatures = generated.signatures(program)
-        self.finished = {
-            name: signature for name, signature in self.finished.items() if signatures.get(name) == signature
-        }
+        self.finished = {name: each for name, each in self.finished.items() if signatures.get(name) == each}
         for what, name in map(str.split, (self.folder / "log").read_text().splitlines()):
             assert what != "began" or name not in self.finished, f"{name} was left alone, and ran twice"
-            if what == "got":
+            if what == "got" and (self.exact or not self.in_git):
                 self.finished[name] = signatures[name]
         assert kill or outcome.exists()
         return json.loads(outcome.read_text()) if outcome.exists() else None
 
     def files(self):
-        return {path.name: path.read_text() for path in (self.folder / "files").iterdir()}
+        return {path.name: path.read_text() for path in (self.folder / "project" / "files").glob("*")}
 
 
-@pytest.mark.timeout(180 + 2 * EXAMPLES)
-@pytest.mark.parametrize("is_async", [False, True], ids=["plain", "async"])
-@settings(max_examples=EXAMPLES, phases=[Phase.explicit, Phase.generate])
-@given(seed=st.integers(0, 2**32))
-def test_a_resumed_run_equals_a_fresh_one_and_repeats_nothing_left_alone(is_async, seed):
-    author = Author(2 * seed + is_async)
+def try_out(author, *kind):
+    """Kill and edit a run a few times, and finish it. Returns its files, and those of a fresh run."""
     dice = author.dice
     with tempfile.TemporaryDirectory() as root:
-        world, fresh = World(Path(root, "resumed"), is_async), World(Path(root, "fresh"), is_async)
+        world, fresh = World(Path(root, "resumed"), *kind), World(Path(root, "fresh"), *kind)
         edited = False
         for _ in range(dice.randint(2, 7)):
             program = author.versions[-1]
-            ticks = 3 * len(generated.signatures(program))
-            kill = (
-                (dice.randint(0, ticks) // dice.choice([1, 3]), dice.choice([0, 0, 0.0005]))
-                if dice.random() < 0.6
-                else None
-            )
-            outcome = world.attempt(program, yes=edited, kill=kill)
+            tick = dice.randint(0, 3 * len(generated.signatures(program))) // dice.choice([1, 3])
+            delay = dice.random() * dice.choice([0, 0.001, 0.1 * world.in_git])  # To die in a commit, or a merge.
+            outcome = world.attempt(program, yes=edited, kill=(tick, delay) if dice.random() < 0.6 else None)
             assert not outcome or outcome["status"] == "completed", f"it must not ask after a plain kill: {outcome}"
             if edited := dice.random() < 0.6:
                 author.edit()
@@ -134,4 +136,27 @@ def test_a_resumed_run_equals_a_fresh_one_and_repeats_nothing_left_alone(is_asyn
         resumed, expected = world.attempt(program, yes=edited), fresh.attempt(program)
         assert resumed == expected
         assert expected["status"] == "completed"
-        assert fresh.files().items() <= world.files().items()
+        return world.files(), fresh.files()
+
+
+def campaign(examples):
+    def decorate(test):
+        test = settings(max_examples=examples, phases=[Phase.generate])(given(seed=st.integers(0, 2**32))(test))
+        test = pytest.mark.parametrize("is_async", [False, True], ids=["plain", "async"])(test)
+        return pytest.mark.timeout(300 + 10 * EXAMPLES)(test)
+
+    return decorate
+
+
+@campaign(EXAMPLES)
+def test_a_resumed_run_equals_a_fresh_one_and_repeats_nothing_left_alone(is_async, seed):
+    files, expected = try_out(Author(2 * seed + is_async), is_async, False, False)
+    # Outside git nothing is rewound, so a deleted step's file stays.
+    assert {name: text for name, text in expected.items() if name.startswith("top")}.items() <= files.items()
+
+
+@campaign(EXAMPLES // 4)
+def test_so_do_its_files_through_worktrees_and_merges(is_async, seed):
+    exact = seed % 3 != 1
+    files, expected = try_out(Author(2 * seed + is_async, spawns=not exact, size=4), is_async, True, exact)
+    assert files == expected

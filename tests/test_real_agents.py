@@ -1,11 +1,14 @@
 """Whole flows through the command line and the real agent programs. Only the model is scripted."""
 
 import json
+import random
 import re
 import shutil
 import subprocess
 import sys
 import threading
+import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -30,8 +33,7 @@ def name(request, project, server):
 
 
 def talk(project, body):
-    lines = "".join(f"    {line}\n" for line in body.split("\n"))
-    project.write(f"from segue.testing import script\n\n@flow\ndef main():\n    dev = agent()\n{lines}")
+    project.flow(f"dev = agent()\n{body}", "from segue.testing import script\n")
 
 
 def seen(result):
@@ -270,6 +272,11 @@ full(shell('touch {outside}-full'))""",
     assert of_type(project.events(), "agent_progress", kind="denied")
 
 
+def directory_of(request):
+    """Where the agent has told the model that it works."""
+    return Path(re.findall(r"(?:orking directory: |<cwd>)(/[^\s<\\]+)", json.dumps(request.body))[-1])
+
+
 class Repairer:
     """A model that repairs the sample project through the agent's own tools."""
 
@@ -280,8 +287,8 @@ class Repairer:
         "slugs": "import re\n\n\ndef slugify(title):\n    return re.sub('[^a-z0-9]+', '-', title.lower()).strip('-')\n",
     }
 
-    def __init__(self, folder):
-        self.folder, self.finished = folder, []
+    def __init__(self):
+        self.finished = []
 
     def __call__(self, request):
         prompt = last_said(request)
@@ -289,7 +296,7 @@ class Repairer:
         if "Say what was wrong" in prompt:
             self.finished.append(f"explain {module}")
             return {"json": {"file": f"shop/{module}.py", "cause": "Briefly." if "five words" in prompt else "A bug."}}
-        path = self.folder / "shop" / f"{module}.py"
+        path = directory_of(request) / "shop" / f"{module}.py"
         steps = [
             {"tool": "Read", "args": {"file_path": str(path)}} if "Read" in request.tools else {"shell": f"cat {path}"},
             {"write": str(path), "content": self.CODE[module]},
@@ -306,7 +313,7 @@ class Repairer:
 
 def test_fix_tests_survives_a_kill_in_mid_turn_and_an_edit_to_a_prompt(project, server, name):
     make_project(project.folder)
-    model = server.brain = Repairer(project.folder)
+    model = server.brain = Repairer()
     reached = hold(server, lambda request: "test_slugs" in last_said(request) and request.history[-1].role == "result")
     process = project.start("run", "fix_tests.py", "--id", "r", "--agent", name)
     assert reached.wait(60)
@@ -321,3 +328,39 @@ def test_fix_tests_survives_a_kill_in_mid_turn_and_an_edit_to_a_prompt(project, 
     assert sorted(model.finished) == ["explain durations", "explain prices", "explain slugs", "fix slugs"]
     assert of_type(project.events(), "conversation", how="continued")
     subprocess.run([sys.executable, "-m", "unittest", "-q"], cwd=project.folder, check=True)
+
+
+TWENTY = """
+def change(n):
+    with worktree() as tree:
+        dev = agent()
+        for part in "ab":
+            text = "edited" if (n, part) == (-1, "b") else "first"
+            dev(f"Write {n}{part} {text} " + script({"write": f"{cwd()}/out/{n}{part}.txt", "content": text}, {"text": "ok"}))
+        tree.merge(gate="test -s a.txt", fix=dev)
+"""
+
+
+@pytest.mark.timeout(600)
+def test_twenty_branches_survive_ten_kills_and_an_edit_to_one(project, server, name):
+    project.repository().flow("parallel(change, range(20), limit=4)", "from segue.testing import script\n" + TWENTY)
+    dice = random.Random(name)
+    for _ in range(10):
+        process, calls = project.start("run", "flow.py", "--id", "r", "-q"), len(server.requests) + dice.randint(1, 9)
+        eventually(lambda: len(server.requests) >= calls or process.poll() is not None)  # noqa: B023
+        time.sleep(dice.random() / 5)
+        process.kill()
+        assert process.wait() in (-9, 0), process.stderr.read()
+    project.resume()
+    project.edit("(-1,", "(2,")
+    project.resume("--rewind")
+
+    expected = {f"{n}{part}.txt": "edited" if (n, part) == (2, "b") else "first" for n in range(20) for part in "ab"}
+    assert {path.name: path.read_text().strip() for path in (project.folder / "out").iterdir()} == expected
+    assert project.git("status", "--porcelain").split() == ["??", "flow.py", "??", "out/"]
+    turns = [
+        event["name"].split()[1]
+        for event in of_type(project.events(), "agent_done", status="completed")
+        if "answer" in event
+    ]
+    assert sorted(turns) == sorted([name.removesuffix(".txt") for name in expected] + ["2b"])

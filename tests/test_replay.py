@@ -21,8 +21,7 @@ def read(name):
 
 
 def flow_of(project, body, more=""):
-    lines = "".join(f"    {line}\n" for line in body.split("\n"))
-    project.write(f"{STEPS}{more}\n@flow\ndef main():\n{lines}")
+    project.flow(body, STEPS + more)
 
 
 class TestReuse:
@@ -167,6 +166,83 @@ class TestInputs:
         assert project.resume("--yes").stdout == "2\n"
 
 
+@pytest.mark.parametrize(
+    ("definitions", "expression", "file"),
+    [
+        ("class Repo:\n    def update(self): return 'OLD'\nrepo = Repo()", "repo.update()", "flow.py"),
+        ("CFG = {'m': 'OLD'}", "CFG.setdefault('t', 1) and CFG['m']", "flow.py"),
+        ("class Cfg:\n    P = ''\nCfg.P = 'OLD'", "Cfg.P", "flow.py"),
+        ("class Cfg:\n    P = Path('words.py').read_text()", "Cfg.P", "words.py"),
+        ("import textwrap\nW = textwrap.TextWrapper(initial_indent='OLD')", "W.fill('x')", "flow.py"),
+        ("import typing\nK = typing.Literal['OLD']", "typing.get_args(K)[0]", "flow.py"),
+        ("import collections\nK = collections.ChainMap({'a': 'OLD'})", "K['a']", "flow.py"),
+        ("T = 'OLD {}'.format", "T(1)", "flow.py"),
+        (
+            "import functools\n@functools.singledispatch\ndef r(x): pass\n@r.register\ndef _(x: int): return 'OLD'",
+            "r(1)",
+            "flow.py",
+        ),
+        ("import functools\n@functools.cache\ndef g(): return 'OLD'", "g()", "flow.py"),
+        (
+            "def O(): return 'OL' 'D'\ndef N(): return 'NEW'\npick = {'OL' 'D': O, 'NEW': N}['OLD']",
+            "O and N and pick()",
+            "flow.py",
+        ),
+        ("import words", "getattr(words, 'p'.upper())", "words.py"),
+        ("def late():\n    from middle import word\n    return word()", "late()", "words.py"),
+        ("M = None\ndef use(m):\n    global M\n    M = m\nuse('OLD')", "M or use('default')", "flow.py"),
+    ],
+)
+def test_an_edit_to_anything_that_a_step_reaches_reruns_it(project, definitions, expression, file):
+    project.env["PYTHONDONTWRITEBYTECODE"] = "1"
+    project.put({"words.py": "P = 'OLD'", "middle.py": "from words import P\ndef word(): return P"})
+    project.flow("return work()", f"{definitions}\n@step\ndef work(): return {expression}\n")
+    assert "OLD" in project.run().stdout
+    project.edit("OLD", "NEW", file)
+    assert "NEW" in project.resume("--yes").stdout
+
+
+def test_state_that_steps_change_is_no_input(project):
+    project.flow(
+        "api.fetch(1); use(1); use(2); api.fetch(2); crash(); use(3)",
+        """
+    import functools
+
+    class Api:
+        def __init__(self): self.calls, self.log = 0, []
+        @functools.cached_property
+        def session(self): return os.getpid()
+        def get(self): self.calls += 1; self.log.append(self.session)
+        @step
+        def fetch(self, n): self.get(); note(n)
+
+    api, other, total = Api(), Api(), 0
+
+    @step
+    def use(n):
+        global total
+        total += 1; other.get(); note(n)
+    """,
+    )
+    project.crash()
+    project.resume()
+    assert project.notes() == ["1", "1", "2", "2", "3"]
+
+
+def test_a_key_may_be_rotated(project):
+    project.flow(
+        "return agent('mock')(use()) and use()",
+        "KEY = os.environ['API_KEY']\n@step\ndef use():\n    note('ran')\n    return KEY",
+    )
+    for key in ("sk-the-first-long-key", "sk-the-second-long-key"):
+        project.env["API_KEY"] = key
+        assert project.run().stdout == f"{key}\n"
+    assert project.notes() == ["ran", "ran"]
+    del project.env["API_KEY"]
+    project.edit("os.environ['API_KEY']", "'[secret:API_KEY:key]'")
+    assert "the value of API_KEY" in project.resume(expect=4).stderr
+
+
 class TestBranches:
     def test_adding_one_item_to_200_runs_one_branch(self, project):
         flow_of(project, "return parallel(lambda n: write(n), list(range(200)))[:2]")
@@ -299,6 +375,13 @@ class TestRetirement:
             last = project.segue("answer", "r", answer, "--resume", expect=None)
         assert (last.returncode, last.stdout, project.notes()) == (0, f"{result}\n", again)
 
+    def test_a_once_step_whose_result_no_longer_fits_does_not_happen_again(self, project):
+        flow_of(project, "push()", "@step(once='push')\ndef push() -> tuple[int]:\n    note('push')\n    return (1,)\n")
+        project.run()
+        project.edit("tuple[int]", "tuple[int, int]")
+        assert "has happened, but" in project.resume("--yes", expect=1).stderr
+        assert project.notes() == ["push"]
+
     def test_one_once_key_twice_is_an_error(self, project):
         flow_of(project, "push('a'); push('b')", self.PUSH)
         assert "once='push' was already used" in project.run(expect=1).stderr
@@ -330,16 +413,22 @@ def flaky(name="flaky"):
         assert json.loads(project.resume().stdout) == ["db is busy", 5]
         assert project.notes() == []
 
-    @pytest.mark.parametrize(
-        "handler",
-        ["finally:\n    write('cleanup')", "except Busy as e:\n    write('cleanup')\n    raise OSError from e"],
-    )
-    def test_an_escaped_failure_is_tried_again_and_its_cleanup_is_dropped_unasked(self, project, handler):
-        flow_of(project, f"write('a')\ntry:\n    flaky(); write('b')\n{handler}", self.FLAKY)
+    def test_an_escaped_failure_is_tried_again_and_what_its_finally_ran_is_dropped_unasked(self, project):
+        flow_of(project, "write('a')\ntry:\n    flaky(); write('b')\nfinally:\n    write('cleanup')", self.FLAKY)
         project.run(expect=1)
         self.mend(project)
         project.resume()
-        assert project.notes()[:2] == ["flaky", "b"]
+        assert project.notes() == ["flaky", "b", "cleanup"]
+
+    def test_a_wrapped_failure_is_tried_again_but_its_handlers_work_takes_consent(self, project):
+        flow_of(
+            project, "try:\n    flaky()\nexcept Busy as e:\n    write('paid')\n    raise OSError from e", self.FLAKY
+        )
+        project.run(expect=1)
+        self.mend(project)
+        project.resume(expect=4)
+        project.resume("--yes")
+        assert project.notes() == ["flaky"]
 
     def test_a_bug_in_a_handler_does_not_undo_its_work(self, project):
         flow_of(project, "try:\n    flaky()\nexcept Busy:\n    write('fallback'); typo", self.FLAKY)
@@ -444,6 +533,19 @@ class TestConsent:
         project.crash()
         project.edit("'2'", "'3'")
         project.resume(expect=4)
+
+    def test_consent_ends_with_the_run_and_a_new_argument_is_named(self, project):
+        project.write(STEPS + "@flow\ndef main(topic='a'): write(topic + Path('p.md').read_text())")
+        for text, flags, code in [("1", [], 0), ("2", ["--yes"], 0), ("3", [], 4), ("2", ["--topic", "b"], 4)]:
+            project.put({"p.md": text})
+            project.run(*flags, expect=code)
+        assert project.state()["plan"]["arguments"] == ["topic"]
+
+    def test_keep_done_never_takes_a_turn_out_of_a_conversation(self, project):
+        flow_of(project, "dev = agent('mock'); spawn(lambda: dev('old')).result(); dev('next')")
+        project.run()
+        project.edit("'old'", "'new'")
+        project.resume("--keep-done", expect=4)
 
     def test_keep_done_lets_only_unfinished_branches_take_the_edit(self, project):
         job = "def job(n):\n    made = write(f'old {n}')\n    crash() if n == 2 else None\n    return made\n"

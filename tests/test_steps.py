@@ -133,6 +133,7 @@ def invalid_review():
         ValueError(object()),
         invalid_review(),
         segue.LimitReached("slow down", 12.0),
+        ValueError(Finding(Path("x"), (1, 2)), Colour.RED),
     ],
     ids=lambda error: type(error).__name__,
 )
@@ -155,6 +156,7 @@ def test_a_handled_failure_is_replayed_as_itself(error):
     replayed = handle.run(id="r").result
     assert (type(replayed), len(calls)) == (type(error), 1)
     assert str(error) in str(replayed)
+    assert Colour.RED not in error.args or replayed.args == error.args
     for name in ("filename", "returncode", "output", "pos", "resets_at"):
         assert getattr(replayed, name, None) == getattr(error, name, None)
 
@@ -185,7 +187,6 @@ def test_a_history_counts_each_write_once_however_branches_meet():
                     live.append((history.fork(), set(marks)))
                 case "end" if len(live) > 1:
                     ended.append(live.pop())
-                    ended[-1][0].close()
                 case "join" if ended:
                     other, theirs = dice.choice(ended)
                     history.join(other)

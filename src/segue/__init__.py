@@ -47,6 +47,13 @@ if TYPE_CHECKING:
     from segue.workspace.commands import Completed as Completed
     from segue.workspace.commands import sh as sh
     from segue.workspace.directory import cwd as cwd
+    from segue.workspace.git import GitError as GitError
+    from segue.workspace.merging import MergeFailed as MergeFailed
+    from segue.workspace.services import Service as Service
+    from segue.workspace.services import ServiceFailed as ServiceFailed
+    from segue.workspace.services import service as service
+    from segue.workspace.worktrees import Worktree as Worktree
+    from segue.workspace.worktrees import worktree as worktree
 else:
     _NAMES = {
         "agents.agent": "Agent agent",
@@ -64,6 +71,10 @@ else:
         "patterns.gate": "GateFailed gate",
         "workspace.commands": "CommandFailed Completed sh",
         "workspace.directory": "cwd",
+        "workspace.git": "GitError",
+        "workspace.merging": "MergeFailed",
+        "workspace.services": "Service ServiceFailed service",
+        "workspace.worktrees": "Worktree worktree",
     }
     _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
     __all__ = sorted(_MODULES)

@@ -9,11 +9,12 @@ import functools
 import inspect
 import sys
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, ParamSpec, Self, TypeVar, Unpack, overload
 
 import segue
 from segue.core import narration, tasks
-from segue.core.branch import active
+from segue.core.branch import Branch, active, not_awaited
 from segue.core.errors import UsageError
 from segue.core.functions import Once, Recorded
 from segue.core.parallel import Failure
@@ -31,19 +32,52 @@ Item = TypeVar("Item")
 Soon = Coroutine[Any, Any, T]
 
 
-def _check_style(name: str) -> None:
-    if (branch := active.get()) and not branch.attempt.style.is_async:
-        raise UsageError(
-            f"`{name}` comes from `segue.aio`, and this flow is not async. Import it from `segue`, and drop `await`."
-        )
+class _Call(Coroutine[Any, Any, T]):
+    """A coroutine that fails its flow if it is never awaited. Python only warns, and a skipped gate would pass."""
+
+    __slots__ = ("_branch", "_coroutine", "_name")
+
+    def __init__(self, name: str, branch: Branch | None, coroutine: Soon[T]) -> None:
+        self._name, self._branch, self._coroutine = name, branch, coroutine
+        if branch:
+            branch.unawaited += 1
+
+    def _taken(self) -> Soon[T]:
+        if self._branch:
+            self._branch.unawaited -= 1
+            self._branch = None
+        return self._coroutine
+
+    def __await__(self) -> Generator[Any, None, T]:
+        return self._taken().__await__()
+
+    def send(self, value: Any) -> Any:
+        return self._taken().send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._taken().throw(*error)
+
+    def close(self) -> None:
+        self._taken().close()
+
+    def __bool__(self) -> NoReturn:
+        self.close()
+        raise not_awaited(self._name)
+
+    def __del__(self) -> None:
+        if self._branch:
+            self._branch.forgotten = self._name
+            self._coroutine.close()
 
 
 def _bridged(name: str, call: Callable[[], T]) -> Soon[T]:
-    """Checks at once, so that a call that is never awaited in a plain flow still fails."""
-    _check_style(name)
     branch, handling = active.get(), sys.exception()
-    if branch is None or handling is None:
+    if branch is None:
         return tasks.run_blocking_code(call)
+    if not branch.attempt.style.is_async:
+        raise UsageError(
+            f"`{name}` comes from `segue.aio`, and this flow is not async. Import it from `segue`, and drop `await`."
+        )
 
     def call_in_handler() -> T:  # A greenlet cannot see the exception that its caller is handling.
         outer, branch.handling = branch.handling, handling
@@ -52,7 +86,7 @@ def _bridged(name: str, call: Callable[[], T]) -> Soon[T]:
         finally:
             branch.handling = outer
 
-    return tasks.run_blocking_code(call_in_handler)
+    return _Call(name, branch, tasks.run_blocking_code(call if handling is None else call_in_handler))
 
 
 def awaitable(function: Callable[P, T]) -> Callable[P, Soon[T]]:
@@ -155,20 +189,44 @@ def parallel(function: Any, items: Any, **options: Any) -> Any:
     return _bridged("parallel", lambda: segue.parallel(function, items, **options))
 
 
-class Agent:
+class _Block:
+    """`async with` around a plain context manager."""
+
+    _plain: Any
+
+    def _enter(self) -> None:
+        self._plain.__enter__()
+
+    async def __aenter__(self) -> Self:
+        await _bridged(type(self).__name__.lower(), self._enter)
+        return self
+
+    async def __aexit__(self, *outcome: Any) -> None:
+        await _bridged(type(self).__name__.lower(), lambda: self._plain.__exit__(*outcome))
+
+    def __enter__(self) -> NoReturn:
+        raise UsageError(f"This {type(self).__name__.lower()} comes from `segue.aio`. Write `async with`.")
+
+    def __exit__(self, *outcome: object) -> None: ...
+
+    def __repr__(self) -> str:
+        return repr(self._plain)
+
+
+class Agent(_Block):
     """As `segue.agent`, with turns that are awaited."""
 
     def __init__(self, name: str | None = None, **options: Any) -> None:
-        self._plain = segue.Agent(name, **options)
+        self._plain: segue.Agent = segue.Agent(name, **options)
 
     def __call__(self, prompt: str, **options: Unpack[TurnOptions]) -> Soon[segue.Reply]:
         return _bridged("agent", lambda: self._plain(prompt, **options))
 
     def check(self, question: str, **options: Unpack[TurnOptions]) -> Soon[bool]:
-        return _bridged("agent", lambda: self._plain.check(question, **options))
+        return _bridged("check", lambda: self._plain.check(question, **options))
 
     def choose(self, question: str, choices: Sequence[T] | type[T], /, **options: Unpack[TurnOptions]) -> Soon[T]:
-        return _bridged("agent", lambda: self._plain.choose(question, choices, **options))
+        return _bridged("choose", lambda: self._plain.choose(question, choices, **options))
 
     @overload
     def data(
@@ -186,7 +244,7 @@ class Agent:
     def data(
         self, question: str, shape: Any, /, validate: Validator | None = None, **options: Unpack[TurnOptions]
     ) -> Soon[Any]:
-        return _bridged("agent", lambda: self._plain.data(question, shape, validate, **options))
+        return _bridged("data", lambda: self._plain.data(question, shape, validate, **options))
 
     def fork(self) -> Self:
         twin = object.__new__(type(self))
@@ -201,20 +259,44 @@ class Agent:
     def conversation_id(self) -> str | None:
         return self._plain.conversation_id
 
-    async def __aenter__(self) -> Self:
-        await _bridged("agent", lambda: self._plain.enter(tasks.Tasks()))
-        return self
+    def _enter(self) -> None:
+        self._plain.enter(tasks.Tasks())
 
-    async def __aexit__(self, *outcome: Any) -> None:
-        await _bridged("agent", lambda: self._plain.__exit__(*outcome))
 
-    def __enter__(self) -> NoReturn:
-        raise UsageError("This agent comes from `segue.aio`. Write `async with`.")
+class Worktree(_Block):
+    """As `segue.worktree`, for `async with`."""
 
-    def __exit__(self, *outcome: object) -> None: ...
+    def __init__(self, **options: Any) -> None:
+        self._plain: segue.Worktree = segue.Worktree(**options)
+        self.branch = self._plain.branch
 
-    def __repr__(self) -> str:
-        return repr(self._plain)
+    @property
+    def path(self) -> Path:
+        return self._plain.path
+
+    def diff(self) -> Soon[str]:
+        return _bridged("diff", self._plain.diff)
+
+    def commit(self, message: str) -> Soon[str]:
+        return _bridged("commit", lambda: self._plain.commit(message))
+
+    def merge(self, **options: Any) -> Soon[None]:
+        return _bridged("merge", lambda: self._plain.merge(**options))
+
+
+class Service(_Block):
+    """As `segue.service`, for `async with`."""
+
+    def __init__(self, command: Any, **options: Any) -> None:
+        self._plain: segue.Service = segue.Service(command, **options)
+
+    @property
+    def port(self) -> int:
+        return self._plain.port
+
+    @property
+    def url(self) -> str:
+        return self._plain.url
 
 
 class _Done:
@@ -234,7 +316,7 @@ def report(value: object) -> _Done:
     return _Done()
 
 
-agent = Agent
+agent, service, worktree = Agent, Service, Worktree
 step = _StepDecorator()
 
 if TYPE_CHECKING:

@@ -20,9 +20,9 @@ from segue.agents.driver import (
 )
 from segue.core.branch import anywhere, current
 from segue.core.narration import Group
-from segue.core.steps import perform
-from segue.core.values import dumps
-from segue.core.work import Live, Work
+from segue.core.steps import give_up, perform
+from segue.core.work import Reading
+from segue.workspace.protection import left_behind, protected_changes
 
 __all__ = [
     "Answer",
@@ -37,7 +37,9 @@ __all__ = [
     "ToolCall",
     "call",
     "give_up",
+    "left_behind",
     "now",
+    "protected_changes",
     "span",
 ]
 
@@ -54,26 +56,5 @@ def call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 def now() -> float:
     """The Unix time at which this point was first reached."""
-    seconds: float = perform(_Reading("now", lambda live: time.time()), current("now"))
+    seconds: float = perform(Reading("now", lambda live: time.time()), current("now"))
     return seconds
-
-
-def give_up(error: Exception) -> None:
-    """Raise the error, as a step. If it escapes the flow, then on resume this returns: time for a fresh round."""
-
-    def fail_first(live: Live) -> None:
-        if not (live.previous and live.previous.form == "retry"):
-            raise error
-
-    perform(_Reading("out of attempts", fail_first), current("give_up"))
-
-
-class _Reading(Work):
-    mode = "read"
-    harmless = True
-
-    def __init__(self, name: str, read: Callable[[Live], Any]) -> None:
-        self.name, self.inputs, self._read = name, dumps({"step": f"segue: {name}"}), read
-
-    def run(self, live: Live) -> Any:
-        return self._read(live)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,7 +26,9 @@ from segue.core.values import Codec, annotation, for_display
 
 P = ParamSpec("P")
 T = TypeVar("T")
-_OPTIONS = {each.name for each in fields(Options)} - {"stand_in"}
+_OPTIONS = {each.name for each in fields(Options)} - {"stand_in", "outputs"}
+_SECRET = re.compile(r"(api_?key|token|secret|password)$", re.IGNORECASE)
+_FLAGS = frozenset({"--dry-run", "--agent", "--model", "--json", "--id", "--help", "-h"})
 
 
 @dataclass
@@ -49,6 +52,10 @@ class BaseFlow:
     def __init__(self, function: Callable[..., Any]) -> None:
         if not inspect.isfunction(function):
             raise UsageError(f"@flow goes on a function, and takes no options. It was given {function!r}.")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise UsageError(
+                f"The flow `{function.__name__}` has a `yield`. Return its result, and `report` as it goes."
+            )
         functools.update_wrapper(self, function)  # type: ignore[arg-type]
         self.function, self.name = function, function.__name__
         self.signature = inspect.signature(function)
@@ -74,17 +81,26 @@ class BaseFlow:
         owner = Owner(self.name, launch.id, style, launch.options, launch.folder)
         with contextlib.closing(owner):
             attempt = owner.attempt
+            changed = self._remember(attempt, launch.arguments)
             arguments = self._recall(attempt, launch.arguments)
-            call = self._bind(arguments)
+            calls = [self._bind(arguments)]
+            attempt.load(self.file, changed)
+            attempt.open_files = _open_files
             defaults = attempt.setup["defaults"] = _with_defaults(attempt.setup.get("defaults", {}), launch.defaults)
-            attempt.setup["file"] = self.file
+
+            def body() -> Any:
+                # A restart gets new copies, in case the flow changed its arguments.
+                lasting = {name: value for name, value in launch.arguments.items() if not attempt.setup["args"][name]}
+                call = calls.pop() if calls else self._bind(self._recall(attempt, lasting))
+                return style.call(self.function, call.args, call.kwargs)
+
             with contextlib.ExitStack() as stack:
                 for attach in launch.attachments:
                     stack.enter_context(attach(attempt))
                 shown = {name: for_display(value) for name, value in arguments.items()}
                 attempt.begin(file=self.file, args=shown, agent=defaults.get("agent"), model=defaults.get("model"))
                 try:
-                    style.run_root(lambda: attempt.execute(self.function, call.args, call.kwargs), attempt.stop)
+                    style.run_root(lambda: attempt.execute(body), attempt.stop)
                 finally:
                     style.blocking(attempt.end, None)
             if attempt.keyboard_interrupt:
@@ -100,6 +116,8 @@ class BaseFlow:
         launch = Launch(self.signature.bind(*args, **kwargs).arguments)
         if not (from_script or (sys.stderr and sys.stderr.isatty())):
             return _result_of(self.launch(launch, style))
+        if from_script:
+            _refuse_unread_flags()
         from segue.terminal import session
 
         launch.attachments += [session.shown, _ending_quietly]
@@ -139,30 +157,36 @@ class BaseFlow:
         call.apply_defaults()
         return call
 
-    def _recall(self, attempt: Attempt, given: dict[str, Any]) -> dict[str, Any]:
-        """The given arguments, over those that the run had. They are kept for its next attempt."""
-        stored, arguments = dict(attempt.setup.get("args", {})), {}
-        for name, kept in stored.items():
-            if name in self.signature.parameters and name not in given:
-                try:
-                    form, text, masked = kept
-                    arguments[name] = self.codec(name).decode(
-                        form, attempt.secrets.restore_in_json(text) if masked else text
-                    )
-                except (ValueError, LookupError, TypeError):
-                    raise UsageError(
-                        f"The argument `{name}` was not recordable, held a secret that is gone, or no longer fits its "
-                        f"type. Give it again, to `{self.name}.run` or as a flag of `segue run`, with the run's id."
-                    ) from None
+    def _remember(self, attempt: Attempt, given: dict[str, Any]) -> list[str]:
+        """Keep the arguments for later attempts, and name those that have changed."""
+        secret = {name: value for name, value in given.items() if isinstance(value, str) and _SECRET.search(name)}
+        attempt.secrets = attempt.root.secrets = attempt.secrets.adding(secret)
+        before = attempt.setup.get("args", {})
+        stored = attempt.setup["args"] = dict(before)
         for name, value in given.items():
             try:
                 form, text = self.codec(name).encode(value)
                 hidden = attempt.secrets.hide_in_json(text)
-                stored[name] = (form, hidden, hidden is not text)
+                stored[name] = [form, hidden, hidden is not text]
             except NotRecordable:
                 stored[name] = None
-        attempt.setup["args"] = stored
-        return arguments | given
+        return [name for name in given if stored[name] != before.get(name)]
+
+    def _recall(self, attempt: Attempt, given: dict[str, Any]) -> dict[str, Any]:
+        """The given arguments, over those that the run had."""
+        arguments = dict(given)
+        for name in attempt.setup["args"].keys() & self.signature.parameters.keys() - given.keys():
+            try:
+                form, text, masked = attempt.setup["args"][name]
+                arguments[name] = self.codec(name).decode(
+                    form, attempt.secrets.restore_in_json(text) if masked else text
+                )
+            except (ValueError, LookupError, TypeError):
+                raise UsageError(
+                    f"The argument `{name}` is a secret, was not recordable, or no longer fits its type. "
+                    f"Give it again, to `{self.name}.run` or as a flag of `segue run FILE --id {attempt.run.id}`."
+                ) from None
+        return arguments
 
 
 class Flow(BaseFlow, Generic[P, T]):
@@ -175,7 +199,8 @@ class Flow(BaseFlow, Generic[P, T]):
         """Run it quietly and return the `Run`, whatever its status. If the `id` exists, that run is resumed.
 
         Besides the flow's own arguments, which win where names meet: `id`, `on_event`, `agent`, `model`,
-        `command`, `yes`, `keep_done`, `retry_failed`, `from_step`, `dry_run` and `raw`, as on the command line.
+        `command`, and the flags of `segue resume`: `yes`, `keep_done`, `rewind`, `keep_files`, `retry_failed`,
+        `from_step`, `dry_run` and `raw`.
         """
         return self.start(args, keywords, Threads())
 
@@ -204,6 +229,23 @@ def check_defaults(agent: str | None, model: str | None, command: Sequence[str] 
     return {name: value for name, value in (("agent", agent), ("model", model), ("command", command)) if value}
 
 
+def _open_files(attempt: Attempt) -> None:
+    from segue.workspace.tracker import track
+
+    track(attempt)
+
+
+def _refuse_unread_flags() -> None:
+    """`python flow.py --dry-run` must not run for real because the script never looks at its flags."""
+    flags = [word for word in sys.argv[1:] if word.partition("=")[0] in _FLAGS]
+    if flags and sys.modules.keys().isdisjoint({"argparse", "click", "docopt", "fire", "getopt", "optparse"}):
+        script = getattr(sys.modules["__main__"], "__file__", None)
+        if script and "argv" not in source.of_module(script).text:
+            words = " ".join(sys.argv)
+            print(f"Error: This script does not read {flags[0]}. For Segue's flags: segue run {words}", file=sys.stderr)
+            sys.exit(2)
+
+
 def _with_defaults(pinned: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """Another agent has other models and another program, so it inherits neither."""
     switched = "agent" in given and given["agent"] != pinned.get("agent", given["agent"])
@@ -229,13 +271,19 @@ def _ending_quietly(attempt: Attempt) -> Iterator[None]:
     """The summary has said what happened. If the script lets that escape, exit as `segue run` would."""
     from segue.terminal.session import exit_code
 
-    yield
-    outcome, error, id, usual = attempt.outcome, attempt.root.error, attempt.run.id, sys.excepthook
+    usual, id = sys.excepthook, attempt.run.id
 
     def hook(kind: type[BaseException], escaped: BaseException, traceback: Any) -> None:
-        if outcome and (escaped is error or (isinstance(escaped, RunUnfinished) and escaped.run.id == id)):
+        if (outcome := attempt.outcome) and (
+            escaped is attempt.root.error or (isinstance(escaped, RunUnfinished) and escaped.run.id == id)
+        ):
             sys.exit(exit_code(outcome))
+        if isinstance(escaped, KeyboardInterrupt):  # As `asyncio.run` reports Ctrl-C.
+            sys.exit(130)
         usual(kind, escaped, traceback)
 
-    if error and not hasattr(sys, "ps1"):
-        sys.excepthook = hook
+    try:
+        yield
+    finally:
+        if attempt.root.error and not hasattr(sys, "ps1"):
+            sys.excepthook = hook

@@ -6,6 +6,7 @@ import copy
 import shlex
 import threading
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from types import TracebackType
 from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
 
@@ -16,9 +17,9 @@ from segue.agents.driver import Access, Settings
 from segue.agents.policy import Policy
 from segue.agents.turn import Outcome, Reply, Turn
 from segue.core.attempt import Attempt
-from segue.core.branch import Branch, active, current
+from segue.core.branch import Branch, Moment, active, current
+from segue.core.code import Code
 from segue.core.errors import UsageError
-from segue.core.inputs import Code
 from segue.core.runs import BlockRun
 from segue.core.schemas import Shape
 from segue.core.steps import perform
@@ -26,7 +27,7 @@ from segue.core.styles import Style, Threads
 from segue.core.values import dumps
 from segue.core.waits import check_seconds
 from segue.workspace.commands import as_argv, as_environment
-from segue.workspace.directory import Directory, StrPath, locate
+from segue.workspace.directory import StrPath, locate
 
 T = TypeVar("T")
 MAX_PROMPT_CHARACTERS = 16_000_000
@@ -69,6 +70,10 @@ class Agent:
         timeout: float = 3600,
         retries: int = 2,
     ) -> None:
+        if name is not None and " " in str(name):
+            raise UsageError(
+                '`agent` takes a name, such as "claude". For a prompt, call what it returns: agent()("...")'
+            )
         if name is not None:
             registry.check_name(name)
         if isinstance(command, str):
@@ -82,8 +87,10 @@ class Agent:
         self._access, self._allow = access, _checked_allow(access, allow)
         self._timeout, self._retries = timeout, retries
         self._dialogue = Dialogue()
-        self._user: Branch | None = None
-        self._in_turn = False
+        self._maker = active.get()
+        self._home = self._maker and self._maker.site
+        """An agent that was made in a worktree never works in the checkout."""
+        self._used: Moment | None = None
         self._block: BlockRun | None = None
 
     def __call__(self, prompt: str, **options: Unpack[TurnOptions]) -> Reply:
@@ -129,11 +136,12 @@ class Agent:
 
     def fork(self) -> Self:
         """A new conversation that shares this one's turns so far."""
-        branch = active.get()
-        if branch and self._user and self._user.attempt is branch.attempt:
-            self._check_free(branch, "forked")
+        branch, last = active.get(), self._dialogue.last
+        # Turns that another branch takes meanwhile are left out, so that timing decides nothing.
+        while last and not (branch and branch.comes_after(last.moment)):
+            last = last.before
         twin = copy.copy(self)
-        twin._dialogue, twin._block = Dialogue(self._dialogue.last), None
+        twin._dialogue, twin._maker, twin._used, twin._block = Dialogue(last), branch, None, None
         return twin
 
     @property
@@ -179,35 +187,41 @@ class Agent:
         _check_prompt(prompt)
         check_seconds("timeout", timeout)
         self._claim(branch)
-        try:
-            branch.secrets = branch.secrets.adding(self._env)
-            directory, model = locate(branch, self._cwd), model or self._model
-            policy = Policy("read", directory.path) if readonly else Policy(self._access, directory.path, self._allow)
-            turn = Turn(
-                *(name or prompt, prompt, shape, validate, self._retries, timeout or self._timeout, policy),
-                *(self._dialogue, lambda: self._target(branch.attempt, directory, model)),
-            )
-            inputs = {
-                "prompt": prompt,
-                "agent": self._name,
-                "model": model,
-                "instructions": self._instructions,
-                "access": policy.access,
-                "allow": sorted(policy.allow),
-                "command": self._command,
-                "env": branch.secrets.fingerprint(self._env),
-                "directory": directory.name,
-                "schema": shape and shape.schema,
-            }
-            if validate:
-                inputs["code"], turn.source = Code(validate).read()
-            # Options that are not set leave no trace, so that a new option does not change old turns' inputs.
-            turn.inputs = dumps({name: value for name, value in inputs.items() if value})
-            return perform(turn, branch), turn
-        finally:
-            self._in_turn = False
+        branch.secrets = branch.secrets.adding(self._env)
+        directory, model = locate(branch, self._cwd, self._home), model or self._model
+        access, allow = "read" if readonly else self._access, self._allow
+        turn = Turn(
+            name=name or prompt,
+            prompt=prompt,
+            shape=shape,
+            validate=validate,
+            retries=self._retries,
+            timeout=timeout or self._timeout,
+            policy=Policy(access, directory.path, allow),
+            dialogue=self._dialogue,
+            moment=(branch, branch.clock),
+            choose_target=lambda path: self._target(branch.attempt, path, model),
+            directory=directory,
+        )
+        inputs = {
+            "prompt": prompt,
+            "agent": self._name,
+            "model": model,
+            "instructions": self._instructions,
+            "access": access,
+            "allow": sorted(allow),
+            "command": self._command,
+            "env": branch.secrets.fingerprint(self._env),
+            "directory": directory.name,
+            "schema": shape and shape.schema,
+        }
+        if validate:
+            inputs["code"], turn.source = Code(validate).read()
+        # Options that are not set leave no trace, so that a new option does not change old turns' inputs.
+        turn.inputs = dumps({name: value for name, value in inputs.items() if value})
+        return perform(turn, branch), turn
 
-    def _target(self, attempt: Attempt, directory: Directory, model: str | None) -> tuple[Target, str | None]:
+    def _target(self, attempt: Attempt, directory: Path, model: str | None) -> tuple[Target, str | None]:
         stand_in, defaults = attempt.options.stand_in, attempt.setup.get("defaults", {})
         name = "scripted" if stand_in else self._name or registry.default_agent(attempt)
         command = self._command
@@ -216,24 +230,24 @@ class Agent:
                 model or defaults.get("model"),
                 command or tuple(defaults.get("command", ())) or None,
             )
-        settings = Settings(directory.path, self._access, self._instructions, command, tuple(sorted(self._env.items())))
+        settings = Settings(directory, self._access, self._instructions, command, tuple(sorted(self._env.items())))
         return Target(name, stand_in or registry.driver(name), settings), model
 
     def _claim(self, branch: Branch) -> None:
         with _claiming:
-            if self._user and self._user.attempt is not branch.attempt and self._user.attempt.outcome:
-                self._dialogue, self._user = Dialogue(), None  # Made outside a flow, and now in another run.
-            self._check_free(branch, "used")
-            self._user, self._in_turn = branch, True
-
-    def _check_free(self, branch: Branch, verb: str) -> None:
-        """A branch keeps an agent until it ends, so that the error does not hang on timing."""
-        user = self._user
-        if user and user is not branch and (self._in_turn or not (user.done or user in branch.ancestors())):
-            raise UsageError(
-                f"This agent was {verb} in the branch {branch.name!r} while the branch {user.name!r} was using it. "
-                "A conversation takes one turn at a time: give each branch its own, with `.fork()` or `agent()`."
-            )
+            used = self._used or (self._dialogue.last and self._dialogue.last.moment)
+            if used and [used[0], *used[0].ancestors()][-1].closing and not branch.comes_after(used):
+                self._dialogue, used = Dialogue(), None  # It was made outside a flow, and that run is over.
+            if used and not branch.comes_after(used):
+                raise UsageError(
+                    f"This agent was used by the branches {used[0].name!r} and {branch.name!r}, and neither comes "
+                    "after the other. Give each branch its own, with `.fork()` or `agent()`."
+                )
+            self._used = branch, branch.clock
+        for each in (branch, *branch.ancestors()):
+            if each is self._maker:
+                break
+            each.keepable = False  # Skipping it would take this turn out of a conversation that goes on.
 
 
 def _check_prompt(prompt: object) -> None:
@@ -250,8 +264,10 @@ def _checked_allow(access: str, allow: Sequence[str]) -> tuple[str, ...]:
         raise UsageError(f'`access` is "read", "edit" or "full", not {access!r}.')
     if isinstance(allow, str):
         raise UsageError(f"`allow` is a list. Write allow=[{allow!r}].")
-    if allow and access == "read":
-        raise UsageError('An agent with access="read" can change nothing, which `allow` would undo. Drop one of them.')
+    if access == "read" and not all(str(each)[:1].isupper() and str(each).isalnum() for each in allow):
+        raise UsageError(
+            'With access="read", `allow` can name only tools that read, such as "WebFetch". Drop one of them.'
+        )
     for pattern in allow:
         try:
             words = shlex.split(pattern)

@@ -14,6 +14,7 @@ from segue.agents.driver import Answer, Conversation, Driver, Position, Request,
 from segue.agents.errors import AgentCrashed, AgentError, ConversationLost
 from segue.agents.registry import RunHost
 from segue.agents.watch import Watch
+from segue.core.branch import Moment
 from segue.core.work import Live
 
 RECOVERIES = 2
@@ -33,6 +34,7 @@ class Exchange(NamedTuple):
     prompt: str
     reply: str
     checkpoint: dict[str, Any]
+    moment: Moment
     before: Exchange | None
 
 
@@ -58,6 +60,7 @@ class Dialogue:
         self.conversation_id: str | None = None
         self._open: Conversation | None = None
         self._host: RunHost | None = None
+        self._settings: Settings | None = None
         self._head: Position | None = None
         """A conversation that holds our turns and no others, because this attempt put them there."""
 
@@ -65,8 +68,10 @@ class Dialogue:
     def pid(self) -> int | None:
         return self._open.pid if self._open else None
 
-    def had(self, step_id: int, prompt: str, reply: str, checkpoint: dict[str, Any], reused: bool) -> None:
-        self.last = Exchange(step_id, prompt, reply, checkpoint, self.last)
+    def had(
+        self, step_id: int, prompt: str, reply: str, checkpoint: dict[str, Any], moment: Moment, reused: bool
+    ) -> None:
+        self.last = Exchange(step_id, prompt, reply, checkpoint, moment, self.last)
         self.conversation_id = checkpoint.get("conversation")
         if reused:  # A reading turn after a live one cannot be reused, but a dry run and a rerun can mix them.
             self.abandon()
@@ -96,6 +101,9 @@ class Dialogue:
     def _send(self, target: Target, live: Live, watch: Watch, request: Request, whole: str) -> Answer:
         if live.previous and self._open and not (self._host and self._host.span is live):
             self.abandon()  # This turn was begun in another conversation.
+        if target.settings != self._settings:  # It has moved to another directory.
+            self.close()
+        self._settings = target.settings
         if self._open and self._host:
             if self._host.span is not live:
                 self._host.span, live.saved = live, {"agent": target.name}
@@ -131,7 +139,9 @@ class Dialogue:
         begun = live.saved or {}
         again = CONTINUE if begun.get("conversation") and not begun.get("start_over") else ""
         everything = _retell(self.last, None)
-        if again and begun["agent"] == agent:
+        # A run that was copied must not go on in a conversation that the original still has.
+        copied = live.previous and live.previous.id <= live.branch.attempt.setup.get("copied_at", 0) and not self._head
+        if again and begun["agent"] == agent and not copied:
             # After a failure, a `finally` may have added turns, so go on from the failure and not from the head.
             failed = live.previous and live.previous.form == "retry" and not self._head
             start = Position(begun["conversation"], begun["turn"] if failed else None)

@@ -69,7 +69,7 @@ class ToolCall:
     detail: str = ""
     """For a command, the shell line as the model wrote it. Otherwise a line for people."""
     paths: tuple[Path, ...] = ()
-    """For an edit, every absolute path that it touches."""
+    """For an edit, every absolute path that it touches. For a command, the folder that it starts in, if known."""
     confined: bool = False
     """An OS sandbox holds it to the turn's access, even once it is approved."""
 

@@ -27,7 +27,9 @@ def _entry_points() -> dict[str, Any]:
 
 def check_name(name: object) -> None:
     if name not in REAL and name not in (known := _entry_points()):
-        raise UsageError(f"There is no agent called {name!r}. Choose one of: {', '.join(sorted(known))}.")
+        raise UsageError(
+            f"There is no agent called {name!r}. Choose one of: {', '.join(sorted(known.keys() - {'demo'}))}."
+        )
 
 
 @cache
@@ -49,7 +51,7 @@ def default_agent(attempt: Attempt) -> str:
     raise AgentMissing(
         "No coding agent is installed. Install Claude Code (npm install -g @anthropic-ai/claude-code) or "
         "Codex (npm install -g @openai/codex), and check it with `segue doctor`. "
-        "To try the flow with placeholder answers, add `--agent mock`."
+        "To try the flow with placeholder answers, run it with `segue run FILE --agent mock`."
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any, Self
 
 from segue.agents import answers
@@ -13,11 +14,13 @@ from segue.agents.driver import Answer, Request
 from segue.agents.errors import AgentError, AgentMissing, InvalidAnswer, PermissionDenied
 from segue.agents.policy import Policy
 from segue.agents.watch import Watch
+from segue.core.branch import Moment
 from segue.core.recording import Record
 from segue.core.schemas import Shape, example
 from segue.core.usage import Usage
 from segue.core.values import Codec, Text, dumps, loads
 from segue.core.work import Live, Work
+from segue.workspace.directory import Directory
 
 
 class Reply(Text):
@@ -67,15 +70,19 @@ class Turn(Work):
     timeout: float
     policy: Policy
     dialogue: Dialogue
-    choose_target: Callable[[], tuple[Target, str | None]]
+    moment: Moment
+    choose_target: Callable[[Path], tuple[Target, str | None]]
     """The agent and the model. Called only for a live turn, so that replay needs no agent installed."""
 
+    directory: Directory
+
     kind = "agent"
+    sees_files = True
 
     def __post_init__(self) -> None:
         self.mode = "read" if self.policy.access == "read" else "write"
         self.follows = self.dialogue.last.step_id if self.dialogue.last else 0
-        self.codec = _Codec(self.shape)
+        self.site, self.codec = self.directory.site, _Codec(self.shape)
         self.usage = Usage()
         self._whole = f"{self.prompt}\n\n{answers.instruction(self.shape)}" if self.shape else self.prompt
 
@@ -83,14 +90,15 @@ class Turn(Work):
         begun = previous.checkpoint if previous and not previous.finished else None
         fields = {"prompt": self.prompt, "continued": bool(begun and not begun.get("start_over"))}
         try:
-            target, model = self.choose_target()
+            target, model = self.choose_target(self.directory.path)
         except AgentMissing:  # `run` reports it, as the step's failure.
             return {"agent": None, "model": None} | fields
         return {"agent": target.name, "model": model} | fields
 
     def run(self, live: Live) -> Outcome:
-        target, model = self.choose_target()
-        watch, began = Watch(live, self.policy, self.timeout), time.monotonic()
+        path = self.directory.during(live)
+        target, model = self.choose_target(path)
+        watch, began = Watch(live, replace(self.policy, directory=path), self.timeout), time.monotonic()
         request = Request(self._whole, model, self.mode == "read", self.shape.schema if self.shape else None)
 
         def send(prompt: str) -> Answer:
@@ -115,7 +123,9 @@ class Turn(Work):
     ) -> dict[str, Any]:
         self.usage = usage
         if step_id:
-            self.dialogue.had(step_id, self._whole, value.text if value else "(no answer)", checkpoint or {}, reused)
+            self.dialogue.had(
+                step_id, self._whole, value.text if value else "(no answer)", checkpoint or {}, self.moment, reused
+            )
         else:
             self.dialogue.abandon()
         if reused:

@@ -2,15 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import sys
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 
 from segue.cli.finding import find_run
+from segue.core import home
 from segue.core.errors import RunBusy
 from segue.core.journal import Journal, RunRow
+from segue.terminal.text import count
+from segue.workspace import pool
+from segue.workspace.git import GitError, Repository
+from segue.workspace.store import ref_prefix
+from segue.workspace.stored import StoredRun
+
+_DAY = 86400
+
+
+class Item(NamedTuple):
+    line: str
+    remove: Callable[[], object] | None = None
+    """None for what stays."""
 
 
 @click.command()
@@ -25,54 +43,106 @@ from segue.core.journal import Journal, RunRow
     help="Only runs untouched for this long.",
 )
 @click.option("--unfinished", is_flag=True, help="Also runs that did not complete, and could be resumed.")
+@click.option("--unmerged", is_flag=True, help="Also their unmerged work: worktrees, and branches under segue/.")
 @click.option("--dry-run", is_flag=True, help="Only show what would go.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
-def clean(run_ids: tuple[str, ...], days: float, unfinished: bool, dry_run: bool, yes: bool) -> None:
-    """Remove the named runs, or this project's old completed ones. It shows them and asks first."""
-    chosen = [_named(id) for id in run_ids] or _old(days, unfinished)
-    if not chosen:
-        click.echo(
-            f"Nothing to remove: no {'' if unfinished else 'completed '}run here is over {days:g} days old.",
-            err=True,
-        )
+def clean(run_ids: tuple[str, ...], days: float, unfinished: bool, unmerged: bool, dry_run: bool, yes: bool) -> None:
+    """Remove the named runs, or this project's old completed ones and stale temporary files.
+
+    A run goes with its snapshots and worktrees. It shows them and asks first, and spares unmerged work.
+    """
+    with contextlib.ExitStack() as held:
+        items: list[Item] = []
+        for id in dict.fromkeys(run_ids):
+            journal, run = held.enter_context(find_run(id))
+            items += _of_run(journal, run, unmerged)
+        if not run_ids:
+            items += _of_project(held.enter_context(Journal.here(create=False)), days, unfinished, unmerged)
+        for item in items:
+            click.echo(item.line)
+        if not (removals := [item.remove for item in items if item.remove]):
+            click.echo("Nothing to remove.", err=True)
+        elif not dry_run:
+            if not (yes or (sys.stdin.isatty() and click.confirm("Remove these for good?", err=True))):
+                click.echo("Nothing was removed. To remove them, add --yes.", err=True)
+                sys.exit(4)
+            for remove in removals:
+                remove()
+            click.echo("Removed.", err=True)
+
+
+def _of_project(journal: Journal, days: float, unfinished: bool, unmerged: bool) -> Iterator[Item]:
+    if not journal.folder:
         return
-    for _, run, status in chosen:
-        click.echo(f"{run.id}  {status}, last active {time.strftime('%Y-%m-%d', time.localtime(run.updated))}")
-    if dry_run:
+    for run in journal.runs():
+        status, old = journal.status(run), run.updated <= time.time() - days * _DAY
+        with contextlib.suppress(RunBusy):
+            if old and (status == "completed" or (unfinished and status != "running")):
+                yield from _of_run(journal, run, unmerged)
+            elif status != "running" and (spares := _spares(journal.folder, run.id)):
+                line = f"{run.id}  stays; {count(len(spares), 'temporary folder')} to remove"
+                yield Item(line, functools.partial(_remove_spares, journal, run))
+    with contextlib.suppress(GitError):
+        repo, everyones = Repository(Path.cwd()), ref_prefix(journal.folder, "").removesuffix("/")
+        refs = repo.git("for-each-ref", "--format=%(refname)", everyones).splitlines()
+        known = {run.id for run in journal.runs()}
+        if orphans := [ref for ref in refs if ref.removeprefix(everyones).partition("/")[0] not in known]:
+            yield Item(f"{count(len(orphans), 'ref')} of runs that are gone", lambda: _delete_refs(repo, orphans))
+        for staging in repo.gitdir.glob("segue-landing-*"):
+            if staging.stat().st_mtime < time.time() - _DAY:
+                yield Item(f"temporary folder {staging}", functools.partial(pool.remove, staging))
+
+
+def _of_run(journal: Journal, run: RunRow, unmerged: bool) -> Iterator[Item]:
+    status, stored = journal.status(run), StoredRun(journal, run)
+    with journal.lock(run).owning(run.id):
+        unsaved = stored.unsaved()
+    if unsaved and not unmerged:
+        yield Item(f"{run.id}  stays, as it has unmerged work in {unsaved[0]}. Resume it, or add --unmerged.")
         return
-    if not (
-        yes or (sys.stdin.isatty() and click.confirm("Remove these? They cannot be resumed afterwards.", err=True))
-    ):
-        click.echo("Nothing was removed. To remove them, add --yes.", err=True)
-        sys.exit(4)
-    click.echo(f"Removed {sum(_remove(folder, run) for folder, run, _ in chosen)} of {len(chosen)}.", err=True)
+    branches = list(stored.kept_branches())
+    going = [(store, name) for store, name, merged in branches if merged or unmerged]
 
-
-def _named(id: str) -> tuple[Path | None, RunRow, str]:
-    with find_run(id) as (journal, run):
-        return journal.folder, run, journal.status(run)
-
-
-def _old(days: float, unfinished: bool) -> list[tuple[Path | None, RunRow, str]]:
-    with Journal.here(create=False) as journal:
-        old = [
-            (journal.folder, run, journal.status(run))
-            for run in journal.runs()
-            if run.updated <= time.time() - days * 86400
-        ]
-    return [each for each in old if each[2] == "completed" or (unfinished and each[2] != "running")]
-
-
-def _remove(folder: Path | None, run: RunRow) -> bool:
-    with Journal(folder) as journal:
+    def remove() -> None:
         lock = journal.lock(run)
-        try:
-            lock.acquire(run.id)
-        except RunBusy as error:
-            click.echo(error, err=True)
-            return False
-        try:
-            journal.remove(run)
-        finally:
+        with lock.owning(run.id):
+            if journal.run(run.id).attempts != run.attempts:
+                raise RunBusy(f"Run {run.id} has been resumed meanwhile, so it stays.")
+            for store, name in going:
+                store.delete_branch(name)
+            for path in [*stored.home.glob("*"), stored.home]:
+                pool.remove(path)
+            journal.remove(run)  # Before its refs: refs without a run are swept up, and the reverse is damage.
+            for store in stored.stores():
+                _delete_refs(store.repo, store.refs())
             lock.discard()
-    return True
+
+    day = time.strftime("%Y-%m-%d", time.localtime(run.updated))
+    yield Item(f"{run.id}  {status}, last active {day}{', with its snapshots' if stored.ledger.sites else ''}", remove)
+    for path in sorted(stored.home.glob("*")):
+        if not path.name.startswith(pool.SPARE):
+            yield Item(f"  worktree {path}{', with UNMERGED work' if path in unsaved else ''}")
+    for _, name, merged in branches:
+        fate = (
+            ", whose work is in the checkout"
+            if merged
+            else ", with UNMERGED work"
+            if unmerged
+            else " stays: not merged"
+        )
+        yield Item(f"  branch {name}{fate}")
+
+
+def _spares(project: Path, run_id: str) -> list[Path]:
+    return list(home.worktree_folder(project, run_id).glob(pool.SPARE + "*"))
+
+
+def _remove_spares(journal: Journal, run: RunRow) -> None:
+    assert journal.folder
+    with contextlib.suppress(RunBusy), journal.lock(run).owning(run.id):
+        for spare in _spares(journal.folder, run.id):
+            pool.remove(spare)
+
+
+def _delete_refs(repo: Repository, refs: list[str]) -> None:
+    repo.git("update-ref", "--stdin", input="".join(f"delete {ref}\n" for ref in refs))

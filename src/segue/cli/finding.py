@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from pathlib import Path
 
 from segue.core import home
 from segue.core.errors import JournalError, UsageError
@@ -11,9 +12,9 @@ from segue.core.journal import FILE, Journal, RunRow
 
 
 @contextlib.contextmanager
-def find_run(id: str | None) -> Iterator[tuple[Journal, RunRow]]:
+def find_run(id: str | None, project: Path | None = None) -> Iterator[tuple[Journal, RunRow]]:
     """The run in this project, or else the only one with that id in any other. Without an id, the latest here."""
-    with Journal.here(create=False) as journal:
+    with Journal(project) if project else Journal.here(create=False) as journal:
         run = next(iter(journal.runs(1)), None) if id is None else journal.find(home.check_run_id(id))
         if run:
             yield journal, run

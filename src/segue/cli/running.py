@@ -161,8 +161,8 @@ def resume(run_id: str | None, **given: Any) -> None:
     resume_run(run_id, *plan_launch(given))
 
 
-def resume_run(run_id: str | None, launch: Launch, output: Output) -> NoReturn:
-    with find_run(run_id) as (journal, row):
+def resume_run(run_id: str | None, launch: Launch, output: Output, project: Path | None = None) -> NoReturn:
+    with find_run(run_id, project) as (journal, row):
         launch.id, launch.folder = row.id, journal.folder
     file, folder = row.setup.get("file"), row.setup.get("cwd", ".")
     if not file:

@@ -6,30 +6,31 @@ import contextlib
 import itertools
 import os
 import threading
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from segue.core import questions, source
+from segue.core import home, questions, resume, source
 from segue.core.branch import Branch
-from segue.core.consent import Consent, Grant, changed_files
-from segue.core.errors import JournalError, Stopped, UsageError
+from segue.core.errors import JournalError, SegueError, Stopped, UsageError, Waiting
 from segue.core.events import EventLog
 from segue.core.failures import Handlers, describe_error
+from segue.core.files import Files
 from segue.core.history import Stretches
-from segue.core.inputs import digest
+from segue.core.inputs import Aliases, aliases, digest
 from segue.core.journal import Journal, RunRow
-from segue.core.recording import NO_USAGE, ROOT, Record, Recording
+from segue.core.recording import NO_USAGE, ROOT
 from segue.core.replay import Replay
-from segue.core.secrets import Secrets, keys_in
+from segue.core.secrets import Secrets
 from segue.core.span import Span, status_of
 from segue.core.styles import Style
 from segue.core.usage import Usage
 from segue.core.values import dumps, for_display
-from segue.core.work import Live, Work
+from segue.core.work import Live
 
 _TICK_SECONDS = 0.05
+_MOST_RESTARTS = 100
 
 
 class Closable(Protocol):
@@ -45,10 +46,14 @@ class Options:
 
     yes: bool = False
     keep_done: bool = False
+    rewind: bool = False
+    keep_files: bool = False
     retry_failed: bool = False
     from_step: str | int | None = None
     dry_run: bool = False
     raw: bool = False
+    outputs: list[str] = field(default_factory=list)
+    """Files that are written about the run, and so are no part of its work."""
     stand_in: Any = None
     """A driver that takes the place of every agent."""
 
@@ -61,86 +66,107 @@ class Attempt:
         self.number = run.attempts + 1
         self.setup = dict(run.setup)
         self.cwd = Path(self.setup.setdefault("cwd", os.getcwd()))
-        self.secrets = Secrets(self.setup.setdefault("salt", os.urandom(8).hex())).adding(keys_in(os.environ))
+        self.folder = journal.folder
+        """The project's, in the state directory."""
+        self.secrets = Secrets.of(self.setup.setdefault("salt", os.urandom(8).hex()), os.environ)
         self.first_seq = journal.last_seq(run)
+        self.is_flow = True
         self.attended = False
         """Whether a person is there to answer."""
-        self.stretches, self.handlers = Stretches(), Handlers()
-        self.once_keys: dict[str, object] = {}
-        self.collected: list[tuple[str, Exception]] = []
+        self.replay: Replay | None = None
+        self.files: Files | None = None
+        self.open_files: Callable[[Attempt], object] | None = None
+        """Sets `files` from the recording."""
+        self.restart: str | None = None
+        """Why the flow must run again from the top, once nothing is running."""
         self.report: dict[str, Any] | None = None
         self.running_usage: dict[int, Usage] = {}
         self.keyboard_interrupt: BaseException | None = None
         self.journal_error: JournalError | None = None
         self.outcome: dict[str, Any] | None = None
         """The fields of `run_done`, once it has ended."""
+        self.span: Span = None  # type: ignore[assignment]  # Until `begin`.
         self._lock = threading.RLock()
         self._ended = threading.Event()
         self._shared: dict[Hashable, Any] = {}
         self._noted: set[str] = set()
-        self._ran, self._reused = itertools.count(), itertools.count()
-        self._spent = self._saved = NO_USAGE
+        self._ran = itertools.count()
+        self._spent = NO_USAGE
         self._stop_reason: str | None = None
-        self._pinned: set[int] = set()
-        self._redo: Record | None = None
-        self.replay = self._load(journal, run) if self.first_seq else None
-        if options.from_step is not None and not self.replay:
-            raise UsageError(f"Run {run.id} has no steps yet, so there is none to run again.")
-        self.journal, self.run = (journal, run) if not self.dry_run else _scratch_copy(journal, run)
+        self._stored = journal, run
+        self.journal, self.run = _scratch_copy(journal, run) if self.dry_run else self._stored
         self.log = EventLog(self.journal, self.run, self.first_seq)
-        self.root = Branch(self, None, ROOT, run.flow)
+        self._start_over()
 
     # Life
+
+    def load(self, file: str | None, changed_arguments: list[str]) -> None:
+        """Read what earlier attempts recorded."""
+        if self.first_seq:
+            self.replay = resume.first_replay(self, *self._stored, changed_arguments, file)
+            self._spent = self.replay.recording.usage
+            self._start_over()
+        elif self.options.from_step is not None:
+            raise UsageError(f"Run {self.run.id} has no steps yet, so there is none to run again.")
+        self.setup["file"] = file
 
     def begin(self, **described: Any) -> None:
         self.setup["sources"] = source.snapshot(self.setup.get("sources", ()))
         self.journal.sql("DELETE FROM questions WHERE run = ? AND answer IS NULL", self.run.number)
         self.journal.update(self.run, status="running", attempts=self.number, stop=0, setup=self.setup)
         fields = {"attempt": self.number, "dry_run": self.dry_run, "usage": asdict(self.usage)}
-        self.root.span = self._span = Span(self.root, "run", self.run.flow, fields | described)
+        self.root.span = self.span = Span(self.root, "run", self.run.flow, fields | described)
         self._ticker = threading.Thread(target=self._tick, name="segue-journal", daemon=True)
         self._ticker.start()
 
-    def execute(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        """Run the flow's body as the root branch."""
-        self.root.enter()
-        value, error = None, None
+    def execute(self, body: Callable[[], Any]) -> None:
+        """Run the flow as the root branch. If the files have to change under replayed steps, run it again."""
+        places = {str(home.project_root(self.cwd)): "<project>"}
+        places |= {str(home.worktree_folder(self.folder, self.run.id)): "<worktrees>"} if self.folder else {}
+        token = aliases.set(Aliases(places | self.secrets.keys))
         try:
-            self.root.check()
-            value = self.style.call(function, args, kwargs)
-        except BaseException as raised:
-            error = raised
-        self.root.leave(value, error)
+            for restarts in itertools.count():
+                self._run_root(body)
+                if not (isinstance(self.root.error, Waiting) and restarts < _MOST_RESTARTS and self._restarted()):
+                    break
+        finally:
+            aliases.reset(token)
 
     def stop(self, reason: str) -> None:
         """From any thread. Turns and commands are interrupted; a running `@step` is left to finish."""
         with self._lock:
-            if self._stop_reason or self.outcome:
+            if self._stop_reason or self._ended.is_set():
                 return
             self._stop_reason = reason
-        if self.root.span:
-            self.root.span.emit("stopping", {"reason": reason})
+        if self.span:
+            self.span.emit("stopping", {"reason": reason})
         self.root.interrupt(Stopped(reason))
 
     def end(self, abandon: bool = False) -> None:
         """Write the attempt's last event. With `abandon`, do so although steps are still running."""
         with self._lock:
-            if self.outcome:
+            if self._ended.is_set():
                 return
-            error = Stopped() if abandon else self.root.error
-            self.outcome = fields = self._conclude(error)
+            self._ended.set()
         self.root.done = not abandon
-        self._ended.set()
         self._ticker.join()
         for resource in reversed(self._shared.values()):
             resource.close()
+        error, kept = Stopped() if abandon else self.root.error, {}
+        try:
+            kept = self.files.close(finished=not error) if self.files and not abandon else {}
+        except (SegueError, OSError, Stopped) as failure:  # Work that could not be put away is not done.
+            error = self.root.error = error or failure
+        self.outcome = fields = self._conclude(error) | kept
         if fields["status"] == "failed" and error:
-            self._span.emit("escaped", None, key="escaped", form="run", body=dumps(self.handlers.escape(error)))
-        self._span.end(error, fields)
+            self.span.emit("escaped", None, key="escaped", form="run", body=dumps(self.handlers.escape(error)))
+        if not error:  # Consent was for this edit, and the edit is taken.
+            self.setup |= {"edits": {}, "grant": {"kept_through": self.setup.get("grant", {}).get("kept_through", 0)}}
+        self.span.branch = self.root
+        self.span.end(error, fields)
         try:
             self.log.flush()
-            setup = self.setup if error else self.setup | {"edited": []}
-            self.journal.update(self.run, status=fields["status"], usage=fields["usage"], setup=setup)
+            self.journal.update(self.run, status=fields["status"], usage=fields["usage"], setup=self.setup)
         except JournalError as failure:
             self.journal_error = self.journal_error or failure
 
@@ -173,9 +199,6 @@ class Attempt:
             made: C = self._shared[key]
             return made
 
-    def may_reuse(self, record: Record, work: Work) -> bool:
-        return record is not self._redo and (not work.fresh or record.id in self._pinned)
-
     def note_source(self, branch: Branch, text: str) -> None:
         """Keep a step's code, once, to show what changed in it later."""
         if text not in self._noted:
@@ -204,33 +227,49 @@ class Attempt:
 
     # Private
 
-    def _load(self, journal: Journal, run: RunRow) -> Replay:
-        options = self.options
-        recording = Recording.load(journal, run, options.retry_failed)
-        self._spent = recording.usage
-        files = changed_files(self.setup.get("sources", {}))
-        grant = Grant() if files else Grant(**self.setup.get("grant", {}))
-        files = sorted({*files, *self.setup.get("edited", ())})  # An edit counts until the run has taken it.
-        flags = ["--retry-failed"] if options.retry_failed else []
-        if options.from_step is not None:
-            self._redo = recording.find(options.from_step)
-            self._redo.node.result = None
-            flags += ["--from", str(self._redo.id)]
-        # Choosing a step to rerun is consent for what follows it, but not for what an edit would cost.
-        if options.yes or options.keep_done or (self._redo and not files):
-            grant = Grant(self.first_seq, options.keep_done or (grant.keep_done and not options.yes))
-        self.setup |= {"grant": asdict(grant), "edited": [] if grant.through else files}
-        # An answer was given to what the fresh steps read then, so they are not read again to deliver it.
-        if answers := questions.answered(journal, run):
-            for record in recording.by_key.values():
-                if (
-                    record.form == "open"
-                    and (saved := record.checkpoint)
-                    and answers.keys() & saved.get("questions", {}).values()
-                ):
-                    self._pinned.update(saved.get("fresh", ()))
-        shown = [os.path.relpath(path, self.cwd) if path.startswith(str(self.cwd)) else path for path in files]
-        return Replay(recording, Consent(recording, grant, shown, flags, preview=self.dry_run))
+    def _start_over(self) -> None:
+        self.stretches, self.handlers = Stretches(), Handlers()
+        self.once_keys: dict[str, object] = {}
+        self.collected: list[tuple[str, Exception]] = []
+        self._reused, self._saved = itertools.count(), NO_USAGE
+        self._new_root()
+
+    def _new_root(self) -> Branch:
+        root = self.root = Branch(self, None, ROOT, self.run.flow)
+        root.halt = Stopped(self._stop_reason) if self._stop_reason else None
+        return root
+
+    def _run_root(self, body: Callable[[], Any]) -> None:
+        self.root.enter()
+        value, error = None, None
+        try:
+            self.root.check()
+            if self.open_files and self.replay and self.replay.recording.files:
+                self.open_files(self)
+            value = body()
+        except BaseException as raised:
+            error = raised
+        self.root.leave(value, error)
+
+    def _restarted(self) -> bool:
+        waited, root = self.root, self._new_root()  # One that has not been halted, so that it can ask.
+        root.secrets, root.error = waited.secrets, waited.error
+        try:
+            if self.replay and self.replay.consent.holding:
+                self.restart = "steps were retired, and the files follow" if self.replay.settle(root) else None
+            if not self.restart or self.dry_run:
+                return False
+            files, self.files = self.files, None
+            if files:
+                self.style.blocking(lambda: files.close(finished=False), None)
+            self.span.emit("restart", {"reason": self.restart})
+            self.flush()
+            self.replay, self.restart = resume.replay_again(self), None
+        except BaseException as error:
+            root.error = root.halt or error
+            return False
+        self._start_over()
+        return True
 
     def _conclude(self, error: BaseException | None) -> dict[str, Any]:
         status = "partial" if not error and self.collected else status_of(error)

@@ -10,16 +10,19 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from segue.core.errors import Unwind, UsageError, Waiting
 from segue.core.history import History
 from segue.core.inputs import digest
-from segue.core.recording import ROOT, Node
+from segue.core.recording import Node
 from segue.core.secrets import Secrets
 
 if TYPE_CHECKING:
     from segue.core.attempt import Attempt
+    from segue.core.files import Site
     from segue.core.span import Span
     from segue.core.styles import Waker
     from segue.core.work import Live
 
 active: ContextVar[Branch | None] = ContextVar("segue_branch", default=None)
+Moment = tuple["Branch", int]
+"""A branch, and its `clock` at some point."""
 
 
 def anywhere(what: str) -> Branch:
@@ -46,54 +49,78 @@ def current(what: str) -> Branch:
     return branch
 
 
+def not_awaited(name: str) -> UsageError:
+    return UsageError(f"A call to `{name}` was never awaited, so it did not happen. Put `await` before it.")
+
+
 class Branch:
-    # Most of these keep their first value for life, and a run may open 100,000 branches.
-    node: Node | None = None
-    """Its recorded steps that are still to be replayed."""
-    is_new = False
-    diverged = False
-    """It has written live, so it and those waiting for it have nothing left to retire."""
-    refused = False
-    """It would have dropped finished work, and the user has not agreed."""
-    halt: Unwind | None = None
-    unwinding = False
-    closing = False
-    done = False
-    partial = False
-    """It, or a branch that it joined, collected a failure."""
-    live: Live | None = None
-    handling: BaseException | None = None
-    """The exception being handled around it, where `sys.exception` cannot see."""
-    owner: object = None
-    value: Any = None
-    error: BaseException | None = None
-    results = 0
-    """The sum of marks for the results of the reading steps before now. Questions depend on it."""
-    fresh: tuple[Any, ...] = ()
-    """The ids of the `fresh` steps before now, as a tree that forks and joins can share."""
-    _waker: Waker | None = None
-    _token: Token[Branch | None] | None = None
-    span: Span
-    history: History
-    secrets: Secrets
+    # Slots, because a run may open a million of these.
+    __slots__ = (
+        *("attempt", "parent", "id", "name", "traits", "span", "live", "owner", "secrets", "site", "needs"),
+        *("history", "place", "results", "first_results", "fresh", "_counts", "clock", "opened_at", "joined_by"),
+        *("node", "is_new", "diverged", "refused", "partial", "keepable", "handling", "unawaited", "forgotten"),
+        *("children", "unjoined", "waiters", "on_close", "halt", "unwinding", "closing", "done", "value", "error"),
+        *("_waker", "_token"),
+    )
 
     def __init__(self, attempt: Attempt, parent: Branch | None, id: str, name: str, traits: str = "") -> None:
         self.attempt, self.parent, self.id, self.name, self.traits = attempt, parent, id, name, traits
+        self.span: Span = parent.span if parent else attempt.span
+        self.live: Live | None = None
+        self.owner: object = None
+        self.secrets: Secrets = parent.secrets if parent else attempt.secrets
+        self.site: Site | None = parent.site if parent else None
+        """Where it works, if not in the run's own directory."""
+        self.needs: tuple[Callable[[Live], None], ...] = parent.needs if parent else ()
+        """What must be ready before one of its steps runs live, such as a service."""
+
+        # What happened before now.
+        self.history: History = parent.history.fork() if parent else History(attempt.stretches)
+        self.place: str = parent.place if parent else "0"
+        """The history's digest."""
+        self.results: int = parent.results if parent else 0
+        """The sum of marks for the results of reading steps. Questions depend on it."""
+        self.first_results = self.results
+        self.fresh: tuple[Any, ...] = parent.fresh if parent else ()
+        """The ids of the `fresh` steps, as a tree that forks and joins can share."""
+        self.clock = 0
+        """How many branches it has opened."""
+        self.opened_at = parent.clock if parent else 0
+        self.joined_by: tuple[Moment, ...] = ()
+        self._counts: dict[str, int] = {}
+
+        # Replay.
+        self.node: Node | None = attempt.replay.recording.root if attempt.replay and not parent else None
+        """Its recorded steps that are still to be replayed."""
+        self.is_new = False
+        self.diverged = False
+        """It has written live, so it and those waiting for it have nothing left to retire."""
+        self.refused = False
+        """It would drop finished work, and that has not been agreed."""
+        self.partial = False
+        """It, or a branch that it joined, collected a failure."""
+        self.keepable = True
+        """Its result is all that it leaves behind in memory, so `--keep-done` can skip its body."""
+
+        # In async flows.
+        self.handling: BaseException | None = None
+        """The exception being handled around it, where `sys.exception` cannot see."""
+        self.unawaited = 0
+        self.forgotten = ""
+        """A call that was thrown away without `await`."""
+
+        # Life.
         self.children: dict[Branch, None] = {}
         """Those that are running."""
         self.unjoined: dict[Branch, None] = {}
         self.waiters: list[Branch] = []
         self.on_close: list[Callable[[], None]] = []
-        self._counts: dict[str, int] = {}
-        if parent:
-            self.history, self.secrets, self.span = parent.history.fork(), parent.secrets, parent.span
-            self.results, self.fresh = parent.results, parent.fresh
-        else:
-            self.history, self.secrets = History(attempt.stretches), attempt.secrets
-            self.span = None  # type: ignore[assignment]  # Until the run's own span opens.
-            self.node = attempt.replay.recording.nodes[ROOT] if attempt.replay else None
-        self.first_results = self.results
-        self.place = f"{self.history.digest:x}"
+        self.halt: Unwind | None = None
+        self.unwinding = self.closing = self.done = False
+        self.value: Any = None
+        self.error: BaseException | None = None
+        self._waker: Waker | None = None
+        self._token: Token[Branch | None] | None = None
 
     # Identity (rules 1 and 3)
 
@@ -115,13 +142,16 @@ class Branch:
         child.node = self.node.children.pop(child.id, None) if self.node else None
         child.is_new = not (self.attempt.replay and child.id in self.attempt.replay.recording.nodes)
         self.children[child] = None
+        self.clock += 1
         child.halt = self.halt  # After the line above, so that a stop from another thread cannot miss it.
         return child
 
     def absorb(self, others: Sequence[Branch]) -> None:
         """From now on, all that happened in these ended branches happened before."""
+        now = (self, self.clock)
         for other in others:
             self.history.join(other.history)
+            other.joined_by += (now,)
             self.results += other.results - other.first_results
             self.partial |= other.partial
             if other.fresh is not self.fresh:
@@ -142,6 +172,20 @@ class Branch:
         while above:
             yield above
             above = above.parent
+
+    def comes_after(self, moment: Moment) -> bool:
+        """Whether that happened before now, whatever the timing."""
+        horizon = {self: self.clock} | {
+            each.parent: each.opened_at for each in (self, *self.ancestors()) if each.parent
+        }
+        moments, seen = [moment], set()
+        for branch, clock in moments:
+            if clock <= horizon.get(branch, -1):
+                return True
+            if branch not in seen:
+                seen.add(branch)
+                moments += branch.joined_by
+        return False
 
     def waiting_for_it(self) -> Iterator[Branch]:
         """Every branch that cannot go on until this one ends. None ends before its children do."""
@@ -164,6 +208,20 @@ class Branch:
         if self.halt:
             self.unwinding = True
             raise type(self.halt)(*self.halt.args)
+        if name := self.forgotten:
+            self.forgotten, self.unawaited = "", 0
+            raise not_awaited(name)
+
+    def check_cancel(self, error: BaseException) -> None:
+        """A task that is cancelled by anything but a halt would leave a gap in the record."""
+        if type(error).__name__ == "CancelledError" and not self.halt:
+            if not self.attempt.is_flow:
+                self.attempt.stop("its task was cancelled")
+                return
+            raise UsageError(
+                "A step was cancelled by asyncio, which a resume could not replay. To limit a turn or a command, "
+                "use its `timeout=`. To limit an async @step, put `asyncio.timeout` inside it."
+            ) from None
 
     def suspend(self) -> NoReturn:
         """End the branch as `waiting`. Its `finally` blocks cannot run steps on the way."""
@@ -200,6 +258,7 @@ class Branch:
                     self.attempt.stop("interrupted")
                     self.attempt.keyboard_interrupt = error
                 elif not (shield or self.halt):
+                    self.check_cancel(error)
                     raise
 
     def pause(self, seconds: float) -> None:
@@ -235,10 +294,12 @@ class Branch:
             self.wait(lambda: not self.children, shield=True)
         if self.on_close:
             self.attempt.style.blocking(self._close, None)
-        self.history.close()
+        self._counts.clear()
+        self._waker = self.owner = None
         self.value, self.error = (None, error) if error else (value, None)
         if self._token:
             active.reset(self._token)
+            self._token = None
 
     def release(self) -> None:
         """Let those who wait for it go on."""
@@ -268,13 +329,16 @@ class Branch:
             self.halt = self.halt or other.error
             self.check()
         self.absorb([other])
+        self.attempt.flush()  # Its result, for `--keep-done`.
         if other.error:
             raise other.error
         return other.value
 
     def _settle(self) -> None:
-        if self.unwinding:  # The flow caught the signal and returned. It is unfinished all the same.
+        if self.unwinding or self.forgotten:  # A flow that caught the signal and returned is unfinished all the same.
             self.check()
+        if self.unawaited:
+            raise not_awaited("segue.aio")
         for child in list(self.unjoined):
             child.waiters.append(self)
         if self.children:

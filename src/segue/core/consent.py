@@ -1,72 +1,100 @@
-"""Finished work is never redone without consent (rule 8)."""
+"""Finished work is never redone without consent (rule 8), and the user's files are never rewound without it."""
 
 from __future__ import annotations
 
-import json
 import threading
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any
 
-from segue.core import source
+from segue.core.explain import Change
 from segue.core.questions import Question
 from segue.core.recording import NO_USAGE, Record, Recording
 from segue.core.span import label
 
 if TYPE_CHECKING:
     from segue.core.branch import Branch
+    from segue.core.files import Rewind
     from segue.core.work import Work
 
-_DIFF_LINES = 60
+Why = Callable[[], Change]
 _MOST_CHANGES = 20
-
-
-class Change(NamedTuple):
-    name: str
-    why: str
-    diff: str
+_LONGEST_PATCH = 100_000
 
 
 @dataclass
 class Grant:
-    """What the user agreed to. It outlives a crash, and lapses when the source changes again."""
+    """What the user agreed to. It outlives a crash, and lapses when the run completes or is edited again."""
 
     through: int = 0
     """Steps up to this id may be dropped. Later ones were made from this very source."""
-    keep_done: bool = False
+    kept_through: int = 0
+    """Branches that finished by then keep their results. This part outlives completion."""
+    files: str = ""
+    """`rewind` or `keep`, for what dropped steps changed in the checkout."""
+
+
+@dataclass
+class Edits:
+    files: list[str] = field(default_factory=list)
+    arguments: list[str] = field(default_factory=list)
 
 
 class Consent:
-    Why: TypeAlias = Callable[[], Change]
-
-    def __init__(self, recording: Recording, grant: Grant, files: list[str], flags: list[str], preview: bool) -> None:
+    def __init__(self, recording: Recording, grant: Grant, edits: Edits, flags: list[str], preview: bool) -> None:
         self.grant = grant
-        self.holding = preview
-        """Nothing more runs live. Replay goes on, to learn all that would be dropped."""
-        self._recording = recording
-        self._files, self._flags = files, flags
+        self.holding = self.preview = preview
+        """While it holds, nothing more runs live. Replay goes on, to learn all that would be dropped."""
+        self.outside = False
+        """Whether something other than the flow is known to have changed."""
+        self._recording, self._edits, self._flags = recording, edits, flags
         self._dropped: dict[int, Record] = {}
         self._changes: dict[Change, None] = {}
         self._next: list[str] = []
         self._protected: set[int] = set()
+        self._rewind: Rewind | None = None
+        self._declined = False
         self._asking = threading.Lock()
-        self._preview = preview
+
+    def renewed(self, recording: Recording) -> Consent:
+        renewed = Consent(recording, self.grant, self._edits, self._flags, self.preview)
+        renewed.outside = self.outside
+        return renewed
 
     def require(self, branch: Branch, records: Iterable[Record], why: Why) -> None:
         """Return once these may be dropped, or the run is holding."""
-        costly = [each for each in records if each.costly and (self._preview or not self._allows(each))]
+        costly = [each for each in records if each.costly]
         if not costly:
             return
-        self._dropped.update((record.id, record) for record in costly)
-        if len(self._changes) < _MOST_CHANGES:
-            self._changes[why()] = None
+        self._list(costly, why)
         branch.poll(lambda: self._asking.acquire(blocking=False))
         try:
             if not self.holding and not all(map(self._allows, costly)):
-                self._ask(branch)
+                if branch.attempt.attended:
+                    branch.pause(0.1)  # Branches that met the same edit add their share to the plan.
+                self.holding = not self._ask(branch, {"yes": ""})
         finally:
             self._asking.release()
         branch.refused |= self.holding
+
+    def hold(self, branch: Branch, records: Iterable[Record], why: Why) -> None:
+        """Put the decision off until nothing is running."""
+        self._list([each for each in records if each.costly], why)
+        self.holding = branch.refused = True
+
+    def agrees_to(self, branch: Branch, rewind: Rewind) -> bool:
+        """Whether all that was put off may go ahead."""
+        self._rewind = rewind
+        self._dropped.update((record.id, record) for record in rewind.records if record.costly)
+        choices = {"yes": self.grant.files}
+        if rewind.patch or rewind.conflicts:
+            choices = ({} if rewind.conflicts else {"rewind": "rewind"}) | {"keep files": "keep"}
+        if self.preview or self._declined:
+            return False
+        # Steps of this very attempt can be among them, where they wrote over the same files.
+        earlier = [record for record in self._dropped.values() if record.id <= branch.attempt.first_seq]
+        agreed = all(map(self._allows, earlier)) and (self.grant.through or not self._dropped)
+        return bool(agreed and self.grant.files in choices.values()) or self._ask(branch, choices)
 
     def protect(self, records: Iterable[Record]) -> None:
         """Take these out of the grant."""
@@ -75,13 +103,14 @@ class Consent:
     def before_live(self, branch: Branch, work: Work) -> None:
         if self._asking.locked():
             branch.poll(lambda: not self._asking.locked())
-        if self.holding and not (self._preview and work.harmless):
+        files = branch.attempt.files
+        if self.holding and not (self.preview and work.harmless and (not files or files.ready_for(branch, work))):
             self._next.append(label(branch.secrets.hide(work.name)))
             branch.suspend()
 
     def plan(self) -> dict[str, Any]:
         """The `plan` of docs/events.md."""
-        dropped = sorted(self._dropped.values(), key=lambda record: record.id)
+        dropped, rewind = sorted(self._dropped.values(), key=lambda record: record.id), self._rewind
         unchecked = [
             record
             for record in list(self._recording.by_key.values())
@@ -91,76 +120,43 @@ class Consent:
             "dropped": [{"step_id": r.id, "kind": r.kind, "name": r.name, "usage": asdict(r.usage)} for r in dropped],
             "usage": _cost(dropped),
             "changes": [change._asdict() for change in list(self._changes)],
-            "files": self._files,
+            "files": self._edits.files,
+            "arguments": self._edits.arguments,
+            "outside": self.outside,
             "next": self._next[:_MOST_CHANGES],
             "unchecked": {"steps": len(unchecked), "usage": _cost(unchecked)},
             "flags": self._flags,
+            "keepable": not self.grant.kept_through and any(record.node.result for record in dropped),
+            "patch": rewind.patch[:_LONGEST_PATCH] if rewind else "",
+            "conflicts": rewind.conflicts if rewind else [],
+            "untracked": bool(rewind and rewind.untracked),
         }
+
+    def _list(self, records: list[Record], why: Why) -> None:
+        self._dropped.update((record.id, record) for record in records)
+        if len(self._changes) < _MOST_CHANGES:
+            self._changes[why()] = None
 
     def _allows(self, record: Record) -> bool:
         return record.id <= self.grant.through and record.id not in self._protected
 
-    def _ask(self, branch: Branch) -> None:
+    def _ask(self, branch: Branch, choices: dict[str, str]) -> bool:
+        """`choices` maps each way of agreeing to what it means for the files."""
         attempt = branch.attempt
-        if attempt.attended:
-            branch.pause(0.1)  # Branches that met the same edit add their share to the plan.
-            question = Question(f"consent-{attempt.number}", "Drop this finished work and go on?", {"type": "boolean"})
-            if question.put(branch.span, branch.pause, lasting=False, plan=self.plan()) is True:
-                self.grant.through = attempt.first_seq
-                self._protected.clear()
-                attempt.save(grant=asdict(self.grant), edited=[])
-                return
-        self.holding = True
-
-
-def changed_files(recorded: dict[str, str]) -> list[str]:
-    return [path for path, hash in recorded.items() if source.remember(path) != hash]
-
-
-def explain(recording: Recording, branch: Branch, work: Work, key: str, dropped: list[Record]) -> Change:
-    """Why a step that runs live displaces recorded ones."""
-    name, (place, inputs, _) = label(branch.secrets.hide(work.name)), key.split(".")
-    for record in dropped:
-        if record.key == key:
-            return Change(name, "it was chosen, or its recorded result can no longer be read", "")
-    for record in dropped:
-        if inputs in record.key:
-            return Change(name, "the steps before it changed", "")
-    alike = [record for record in dropped if record.node is branch.node and record.kind == work.kind]
-    alike.sort(key=lambda record: (record.name != name, not record.key.startswith(place + "."), record.id))
-    if alike and (alike[0].name == name or alike[0].key.startswith(place + ".")):
-        old = _as_lines(alike[0].inputs, recording.sources.get)
-        new = _as_lines(branch.secrets.hide_in_json(work.shown()), lambda _: branch.secrets.hide(work.source))
-        if changed := [each for each in old | new if old.get(each) != new.get(each)]:
-            diff = [line for each in changed for line in _diff(each, old.get(each, []), new.get(each, []))]
-            clipped = diff if len(diff) <= _DIFF_LINES else [*diff[:_DIFF_LINES], "..."]
-            return Change(alike[0].name, f"its {' and '.join(changed)} changed", "\n".join(clipped))
-    if branch.is_new:
-        return Change(name, f"it is in a new branch, {branch.name}", "")
-    return Change(name, "it runs now, and these came after it", "")
-
-
-def _as_lines(inputs: str, source_of: Callable[[str], str | None]) -> dict[str, list[str]]:
-    lines = {}
-    for name, value in json.loads(inputs).items():
-        if name == "code":
-            value = source_of(value) or value
-        text = value if isinstance(value, str) else json.dumps(value, indent=1, ensure_ascii=False)
-        lines[name] = text.split("\n")
-    return lines
-
-
-def _diff(name: str, old: list[str], new: list[str]) -> list[str]:
-    import difflib
-
-    # The matching is quadratic at worst, so a long text is compared from its first difference only.
-    start = max(
-        0,
-        next((i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new))) - 2,
-    )
-    old, new = old[start : start + 500], new[start : start + 500]
-    lines = difflib.unified_diff(old, new, f"{name}, recorded", f"{name}, now", lineterm="", n=2)
-    return [line if len(line) <= 400 else line[:400] + "..." for line in lines]
+        if not attempt.attended:
+            return False
+        if "yes" in choices:
+            question = Question(f"consent-{attempt.log.seq}", "Drop this finished work and go on?", {"type": "boolean"})
+        else:
+            text = "Drop this work? Its changes to your files can be undone, or kept."
+            question = Question(f"consent-{attempt.log.seq}", text, {"enum": [*choices, "stop"]})
+        answer = question.put(branch.span, branch.pause, lasting=False, plan=self.plan())
+        self._declined = (answer := "yes" if answer is True else answer) not in choices
+        if not self._declined:
+            self.grant.through, self.grant.files = attempt.first_seq, choices[answer] or self.grant.files
+            self._protected.clear()
+            attempt.save(grant=asdict(self.grant), edits={})
+        return not self._declined
 
 
 def _cost(records: list[Record]) -> dict[str, Any]:

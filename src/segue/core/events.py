@@ -62,6 +62,10 @@ class EventLog:
                 self._closed = type == "run_done"  # Even if an abandoned thread has more to say.
         return seq
 
+    def together(self) -> threading.Lock:
+        """What is added inside this block reaches the disk in one commit."""
+        return self._writing
+
     def flush(self) -> None:
         """Put every event queued so far on disk. Threads that arrive together share one commit."""
         needed = self.seq

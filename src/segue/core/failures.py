@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import importlib
 import os
 from collections.abc import Iterator
@@ -80,7 +81,7 @@ def _pack_error(error: BaseException) -> dict[str, Any]:
 
 
 def _unpack_error(packed: dict[str, Any]) -> BaseException:
-    kind = _find_type(*packed["type"])
+    kind: type[BaseException] = _find_type(packed["type"][0], packed["type"][1], BaseException)
     state = {name: _unpack(value) for name, value in packed["state"].items()}
 
     def construct() -> BaseException:
@@ -116,9 +117,9 @@ def _validation_error(kind: Any, message: str) -> BaseException:
     return error
 
 
-def _find_type(module: str, name: str) -> type[BaseException]:
-    def candidates() -> list[type[BaseException]]:
-        return [kind for kind in _subclasses(BaseException) if kind.__qualname__ == name]
+def _find_type(module: str, name: str, base: type) -> Any:
+    def candidates() -> list[type]:
+        return [kind for kind in _subclasses(base) if kind.__qualname__ == name]
 
     if module != "__main__" and not any(kind.__module__ == module for kind in candidates()):
         with contextlib.suppress(ImportError):
@@ -126,12 +127,15 @@ def _find_type(module: str, name: str) -> type[BaseException]:
     # A script is `__main__` in one attempt and a module in the next. Of reloaded classes, the newest counts.
     exact = [kind for kind in candidates() if kind.__module__ == module]
     renamed = [kind for kind in candidates() if "__main__" in (module, kind.__module__)]
+    if not (exact or renamed):
+        raise LookupError(f"the type {name} is gone")
     return (exact or renamed)[-1]
 
 
-def _subclasses(kind: type[BaseException]) -> Iterator[type[BaseException]]:
+def _subclasses(kind: type) -> Iterator[type]:
     yield kind
-    for each in kind.__subclasses__():
+    below: list[type] = type.__subclasses__(kind)
+    for each in below:
         yield from _subclasses(each)
 
 
@@ -149,6 +153,11 @@ def _pack(value: Any, depth: int = 0) -> Any:
                 return {kind.__name__: _pack(list(value), depth + 1)}
     if isinstance(value, bytes):
         return {"bytes": value.decode("latin-1")}
+    if isinstance(value, enum.Enum):
+        return {"object": [type(value).__module__, type(value).__qualname__, value.name]}
+    if depth < 20 and (fields := _declared_fields(type(value))):
+        state = {name: _pack(getattr(value, name, None), depth + 1) for name in fields}
+        return {"object": [type(value).__module__, type(value).__qualname__, state]}
     if isinstance(value, PurePath):
         return {"path": str(value)}
     if (
@@ -168,8 +177,27 @@ def _unpack(value: Any) -> Any:
     [(tag, content)] = value.items()
     if tag == "error":
         return _unpack_error(content)
+    if tag == "object":
+        return _unpack_object(*content)
     makers: dict[str, Any] = {"dict": dict, "tuple": tuple, "set": set, "frozenset": frozenset, "path": Path}
     return content.encode("latin-1") if tag == "bytes" else makers[tag](_unpack(content))
+
+
+def _declared_fields(kind: type) -> list[str]:
+    return list(getattr(kind, "__dataclass_fields__", None) or getattr(kind, "__pydantic_fields__", ()))
+
+
+def _unpack_object(module: str, name: str, state: Any) -> Any:
+    kind: Any = _find_type(module, name, enum.Enum if isinstance(state, str) else object)
+    if isinstance(state, str):
+        return kind[state]
+    fields = {name: _unpack(state[name]) for name in _declared_fields(kind)}
+    if hasattr(kind, "model_construct"):
+        return kind.model_construct(**fields)
+    made = object.__new__(kind)
+    for name, value in fields.items():
+        object.__setattr__(made, name, value)
+    return made
 
 
 class Handlers:
@@ -188,18 +216,19 @@ class Handlers:
 
     def escape(self, error: BaseException) -> dict[str, list[int]]:
         """The steps whose failure this is, and those that ran only because it was on its way out."""
-        failed, cleanup, seen, errors = [], [], set(), [error]
-        for each in errors:
+        failed, cleanup, seen, errors = [], [], set(), [(error, True)]
+        for each, unhandled in errors:
             if id(each) in seen:
                 continue
             seen.add(id(each))
-            cleanup += self._steps.get(id(each), (each, []))[1]
-            errors += [member for member in getattr(each, "exceptions", ()) if isinstance(member, BaseException)]
+            if unhandled:  # What an `except` did before it raised another error is work like any other.
+                cleanup += self._steps.get(id(each), (each, []))[1]
+            errors += [(one, unhandled) for one in getattr(each, "exceptions", ()) if isinstance(one, BaseException)]
             if step_id := blamed(each):
                 failed.append(step_id)
             elif each.__cause__:
-                errors.append(each.__cause__)
+                errors.append((each.__cause__, False))
             elif each.__context__ and id(each.__context__) not in self._costly:
                 # A handler that did real work before it broke has handled its exception.
-                errors.append(each.__context__)
+                errors.append((each.__context__, False))
         return {"failed": failed, "cleanup": [step_id for step_id in cleanup if step_id not in failed]}

@@ -9,9 +9,10 @@ from typing import Any, ParamSpec, TypeVar, overload
 
 from segue.core import source
 from segue.core.branch import current
+from segue.core.code import Code
 from segue.core.errors import NotRecordable, UsageError
 from segue.core.failures import describe_error
-from segue.core.inputs import Code, NoValue, describe, digest
+from segue.core.inputs import NoValue, digest
 from segue.core.questions import ask_within
 from segue.core.steps import check_options, perform
 from segue.core.values import SCALARS, Codec, annotation, dumps
@@ -119,7 +120,7 @@ class Recorded:
         for name, value in arguments.items():
             if type(value) not in SCALARS:
                 try:
-                    arguments[name] = describe(value)
+                    arguments[name] = self._code.describe(value)
                 except (NoValue, RecursionError) as error:
                     holds = f"holds a {error}" if isinstance(error, NoValue) else "is nested too deeply"
                     raise NotRecordable(
@@ -130,6 +131,7 @@ class Recorded:
 
 
 class _Call(Work):
+    sees_files = True
     head: str
     arguments: str
 

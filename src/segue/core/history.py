@@ -18,51 +18,50 @@ def mark(text: str) -> int:
 
 
 class Stretches:
-    """The sum of the marks in each closed stretch of one attempt."""
+    """The sum of the marks in each stretch of one attempt."""
 
     def __init__(self) -> None:
         self.sums: list[int] = []
         self._lock = threading.Lock()
 
-    def close(self, total: int) -> int:
+    def begin(self) -> int:
         with self._lock:
-            self.sums.append(total)
+            self.sums.append(0)
             return len(self.sums) - 1
 
 
 class History:
-    __slots__ = ("_covered", "_last", "_open", "_stretches", "digest")
+    __slots__ = ("_covered", "_stretches", "digest", "stretch")
 
     def __init__(self, stretches: Stretches, digest: int = 0, covered: int = 0) -> None:
         self.digest = digest
+        self.stretch: int | None = None
+        """The one that it is adding to. It is kept apart, so that siblings share one `_covered`."""
         self._stretches = stretches
         self._covered = covered  # A bit for each stretch.
-        self._open = 0
-        self._last: int | None = None  # Kept apart, so that finished siblings share one `_covered`.
 
     def add(self, marks: int) -> None:
+        if self.stretch is None:
+            self.stretch = self._stretches.begin()
+        self._stretches.sums[self.stretch] += marks
         self.digest = (self.digest + marks) % _MODULUS
-        self._open += marks
+
+    def covers(self, stretch: int | None) -> bool:
+        return stretch is not None and (stretch == self.stretch or bool(self._covered >> stretch & 1))
 
     def fork(self) -> History:
         """The history of a branch that opens here."""
-        self.close()
-        self._covered, self._last = self._all(), None
+        self._covered, self.stretch = self._all(), None
         return History(self._stretches, self.digest, self._covered)
 
-    def close(self) -> None:
-        if self._open:
-            self._covered = self._all()
-            self._last, self._open = self._stretches.close(self._open), 0
-
     def join(self, other: History) -> None:
-        """Take in a closed history."""
+        """Take in the history of a branch that has ended."""
         mine, theirs = self._all(), other._all()
-        self._covered, self._last = mine | theirs, None
+        self._covered = mine | theirs
         only_mine, only_theirs = self._covered ^ theirs, self._covered ^ mine
         # Start from the side that lacks less: along a chain of branches, that side lacks nothing.
         if only_mine.bit_count() < only_theirs.bit_count():
-            digest, missing = other.digest + self._open, only_mine
+            digest, missing = other.digest, only_mine
         else:
             digest, missing = self.digest, only_theirs
         while missing:
@@ -72,4 +71,4 @@ class History:
         self.digest = digest % _MODULUS
 
     def _all(self) -> int:
-        return self._covered if self._last is None else self._covered | 1 << self._last
+        return self._covered if self.stretch is None else self._covered | 1 << self.stretch

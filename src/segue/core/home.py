@@ -22,13 +22,23 @@ def state_folder() -> Path:
 
 def project_root(folder: Path) -> Path:
     """The checkout that `folder` is in, or else the folder itself."""
-    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+    return next((each for each in (folder, *folder.parents) if is_checkout(each)), folder)
+
+
+def is_checkout(folder: Path) -> bool:
+    # An agent's sandbox may leave an empty `.git` folder behind.
+    return os.path.isfile(folder / ".git") or os.path.isfile(folder / ".git" / "HEAD")
 
 
 def project_folder(root: Path) -> Path:
     """The folder that holds one project's journal and locks."""
     tag = hashlib.blake2b(os.fsencode(root), digest_size=6).hexdigest()
     return state_folder() / "projects" / f"{slug(root.name) or 'project'}-{tag}"
+
+
+def worktree_folder(project: Path, run_id: str) -> Path:
+    """Where a run's worktrees live: not below the journal, which is no business of an agent's."""
+    return project.parent.parent.resolve() / "worktrees" / project.name / run_id
 
 
 def slug(text: str) -> str:
@@ -40,7 +50,7 @@ def new_run_id(flow: str) -> str:
 
 
 def check_run_id(id: str) -> str:
-    if not (isinstance(id, str) and len(id) <= 100 and _RUN_ID.fullmatch(id)):
+    if not (isinstance(id, str) and len(id) <= 100 and _RUN_ID.fullmatch(id)) or id.endswith(".lock"):
         raise UsageError(
             f"{id!r} cannot be a run id. Use up to 100 letters, digits, '-', '_' and single dots, "
             "such as nightly-2027.01"

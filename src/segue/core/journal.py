@@ -7,7 +7,7 @@ import json
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -174,6 +174,16 @@ class Journal:
         else:
             self._together(("INSERT INTO events VALUES (?,?,?,?,?,?,?,?,?,?,?)", rows))
 
+    def fill(self, run: RunRow, rows: Iterable[Sequence[Any]], answers: Iterable[Sequence[Any]]) -> None:
+        """Give a new run the `rows` and the questions of another."""
+        self._together(
+            (
+                "INSERT INTO events VALUES (?,?,?,?,?,?,?,?,?,?,?)",
+                ((_range(run)[0] + row[0], *row[1:]) for row in rows),
+            ),
+            ("INSERT INTO questions VALUES (?,?,?,?)", ((run.number, *row) for row in answers)),
+        )
+
     def last_seq(self, run: RunRow) -> int:
         [(last,)] = self.sql("SELECT max(id) FROM events WHERE id BETWEEN ? AND ?", *_range(run))
         return int(last or 0) % (1 << SEQ_BITS)
@@ -192,6 +202,10 @@ class Journal:
         """The rows that replay needs."""
         return self._pages("id, type, span, name, key, branch, form, body", "key != ''", run, 0)
 
+    def rows(self, run: RunRow) -> Iterator[list[Any]]:
+        """Every row, with its `seq` in place of its id."""
+        return ([row[0] % (1 << SEQ_BITS), *row[1:]] for row in self._pages("*", "1", run, 0))
+
     def _pages(self, columns: str, condition: str, run: RunRow, after: int) -> Iterator[Any]:
         first, last = _range(run)
         query = f"SELECT {columns} FROM events WHERE id > ? AND id <= ? AND {condition} ORDER BY id LIMIT 2000"
@@ -206,7 +220,7 @@ class Journal:
         if (found := self.sql("PRAGMA quick_check(1)")) != [("ok",)]:
             raise self._damaged(found[0][0].splitlines()[-1])
 
-    def _together(self, *statements: tuple[str, Sequence[Sequence[object]]]) -> None:
+    def _together(self, *statements: tuple[str, Iterable[Sequence[object]]]) -> None:
         with self._lock:
             try:
                 with self._db:
@@ -231,18 +245,12 @@ class Journal:
 
     def _create(self) -> None:
         # SQLite does not wait for a busy file when it changes the journal mode, so first runs take turns.
-        turn = RunLock(self.folder / "locks" / "schema") if self.folder else None
-        try:
-            if turn:
-                turn.wait()
+        with RunLock(self.folder / "locks" / "schema").taken() if self.folder else contextlib.nullcontext():
             if self.sql("PRAGMA user_version") == [(0,)]:
                 self.sql("PRAGMA auto_vacuum = INCREMENTAL")
                 self.sql("PRAGMA journal_mode = WAL")
                 for statement in ("BEGIN", *_SCHEMA, f"PRAGMA user_version = {VERSION}", "COMMIT"):
                     self.sql(statement)
-        finally:
-            if turn:
-                turn.release()
 
     def _damaged(self, how: object) -> JournalError:
         return JournalError(
@@ -257,6 +265,8 @@ class Journal:
             return self._damaged(error)
         if cause.startswith("SQLITE_BUSY"):
             return JournalError(f"{where} has been locked by another program for a minute. Close that, then resume.")
+        if isinstance(error, NotADirectoryError | FileExistsError):
+            return JournalError(f"{where} cannot be made, as a file is in the way. Point SEGUE_HOME at a folder.")
         return JournalError(
             f"{where} cannot be written ({error}). Free some disk space or check the folder's permissions, "
             "then resume: what was recorded is safe. SEGUE_HOME moves the folder."

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from segue.core.errors import RunBusy
@@ -55,10 +57,24 @@ class RunLock:
         os.write(self.fd, b"%-20d" % os.getpid())
         _held.add(self)
 
-    def wait(self) -> None:
-        """Take the lock, however long that takes."""
+    @contextlib.contextmanager
+    def owning(self, run_id: str) -> Iterator[None]:
+        """Hold it for a block, or raise `RunBusy`."""
+        self.acquire(run_id)
+        try:
+            yield
+        finally:
+            self.release()
+
+    @contextlib.contextmanager
+    def taken(self, pause: Callable[[float], object] = time.sleep) -> Iterator[None]:
+        """Hold it for a block, however long that takes to begin."""
         while not self._try():
-            time.sleep(0.005)
+            pause(0.005)
+        try:
+            yield
+        finally:
+            self.release()
 
     def release(self) -> None:
         _held.discard(self)

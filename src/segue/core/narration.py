@@ -80,14 +80,20 @@ def _markdown(data: Any, depth: int) -> str:
     if isinstance(data, dict) and depth <= 2:
         return "\n\n".join(f"{'#' * (depth + 1)} {name}\n\n{_markdown(part, depth + 1)}" for name, part in data.items())
     if isinstance(data, dict):
-        return "\n".join(_bullet(f"**{name}:**", part) for name, part in data.items())
+        return "  \n".join(_field(name, part) for name, part in data.items())
     if isinstance(data, list):
         return "\n".join(
-            _bullet(f"{number}." if isinstance(part, dict | list) else "", part) for number, part in enumerate(data, 1)
+            f"{number}. {_indented(_markdown(part, 3), 3)}"
+            if isinstance(part, dict | list)
+            else f"- {_indented(_markdown(part, 3), 2)}"
+            for number, part in enumerate(data, 1)
         )
     return data if isinstance(data, str) else json.dumps(data)
 
 
-def _bullet(head: str, part: Any) -> str:
-    text = head + ("\n" if isinstance(part, dict | list) else " ") + _markdown(part, 3)
-    return "- " + text.strip().replace("\n", "\n  ")
+def _field(name: str, part: Any) -> str:
+    return f"**{name}:**" + ("\n" if isinstance(part, dict | list) else " ") + _markdown(part, 3)
+
+
+def _indented(text: str, by: int) -> str:
+    return text.strip().replace("\n", "\n" + " " * by)

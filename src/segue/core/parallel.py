@@ -180,7 +180,7 @@ class _Task:
                 form, text = self._codec.encode(branch.value)
             except NotRecordable:
                 form, text = "", ""
-            if branch.secrets.hide_in_json(text) is not text:
+            if not branch.keepable or branch.secrets.hide_in_json(text) is not text:
                 form, text = "", ""
             body = f"{branch.history.digest - start[0]} {branch.results - start[1]} {text}"
             return span.end(None, None, branch.id, "", form, body)
@@ -189,23 +189,28 @@ class _Task:
     def _kept(self, branch: Branch) -> tuple[Any] | None:
         """Under `--keep-done`, the result that a finished branch had, whatever its code says now."""
         node, replay = branch.node, branch.attempt.replay
-        if not (node and node.result and replay and replay.consent.grant.keep_done):
+        if not (node and node.result and replay and replay.consent.grant.kept_through):
             return None
         when, form, body = node.result
-        if when < node.changed or max(record.id for record in node.records()) > replay.consent.grant.through:
+        if when < node.changed or max(record.id for record in node.records()) > replay.consent.grant.kept_through:
             return None
         marks, results, text = body.split(" ", 2)
+        files = branch.attempt.files
+        if files and any(files.doubts(branch, record, None) for record in node.records()):
+            return None
         try:
             value = self._codec.decode(form, text)
-        except Exception:
+        except Exception:  # Not recorded, or its type has changed.
             # The user asked for it to be kept, so replaying it under the edit takes consent after all.
             replay.consent.protect(node.records())
             return None
+        branch.wrote(int(marks))
         for record in node.records():
             branch.attempt.count_reused(record.usage)
             record.node.steps.pop(record.id)
+            if files:
+                files.happened(record.id, branch)
         branch.node = None
-        branch.wrote(int(marks))
         branch.results += int(results)
         return (value,)
 
@@ -245,6 +250,7 @@ class _Group:
             if child.error and not isinstance(child.error, Exception):
                 parent.join(child)  # Raises it.
         parent.absorb(finished)
+        parent.attempt.flush()  # Their results, for `--keep-done`.
         if self._cancelled:
             self._ended_before_cancel = [child.id for child in finished]
         return self._results(finished)

@@ -137,7 +137,12 @@ def parse_answer(text: str, schema: dict[str, Any]) -> Any:
     for value in readings:
         if not errors_against(schema, value):
             return value
-    raise UsageError(f"That does not fit: {'; '.join(errors_against(schema, readings[0]))}")
+    if wanted := {"integer": "a whole number", "number": "a number"}.get(
+        str(schema["type"]) if schema.keys() == {"type"} else ""
+    ):
+        raise UsageError(f"Answer with {wanted}, not {word!r}.")
+    problems = (error.removeprefix("$").lstrip(".: ") for error in errors_against(schema, readings[0]))
+    raise UsageError(f"That does not fit: {'; '.join(problems)}")
 
 
 def _choose(word: str, options: list[Any]) -> Any:

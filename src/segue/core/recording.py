@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from segue.core.errors import JournalError, UsageError
-from segue.core.journal import Journal, RunRow
+from segue.core.journal import SEQ_BITS, Journal, RunRow
 from segue.core.usage import Usage
 from segue.core.values import loads
 
@@ -42,12 +42,14 @@ class Record:
 class Node:
     """A recorded branch. `steps` and `children` hold what is still to be replayed."""
 
-    __slots__ = ("changed", "children", "id", "name", "parent", "result", "steps", "traits")
+    __slots__ = ("changed", "children", "id", "name", "opened_at", "parent", "result", "steps", "traits")
 
     def __init__(self, id: str, parent: Node | None, name: str = "", traits: str = "") -> None:
         self.id, self.parent, self.name, self.traits = id, parent, name, traits
         self.steps: dict[int, Record] = {}
         self.children: dict[str, Node] = {}
+        self.opened_at: dict[str, list[Node]] = {}
+        """Its children again, by the place where each was opened."""
         self.result: tuple[int, str, str] | None = None
         """When it last returned, and the form and body of what."""
         self.changed = 0
@@ -75,6 +77,10 @@ class Recording:
         self.sources: dict[str, str] = {}
         self.cancellations: dict[str, tuple[int, set[str]]] = {}
         """For a `parallel` that cancelled its branches: its span, and the branches that had ended."""
+        self.heirs: dict[int, int] = {}
+        """For an execution that a later one took up or replaced under the same key, that one."""
+        self.files: list[tuple[int, str]] = []
+        """What was noted of the files, and when. That is not the core's to read."""
         self.usage = NO_USAGE
 
     @classmethod
@@ -110,6 +116,8 @@ class Recording:
             match type:
                 case "step_started" | "command_started" | "agent_started":
                     node = self.nodes[branch]
+                    if earlier := self.by_key.get(key):
+                        self.heirs[earlier.id] = span
                     self.by_id[span] = self.by_key[key] = Record(span, key, node, type[:-8], name, form, body)
                     node.touch(id)
                 case "step_done" | "command_done" | "agent_done":
@@ -131,6 +139,8 @@ class Recording:
                         self.by_id[step_id].node.touch(id)
                 case "escaped" if form == "run" or retry_failed:
                     self._forget(id, **loads(body))
+                case "files":
+                    self.files.append((id % (1 << SEQ_BITS), body))
                 case "source":
                     self.sources[key] = loads(body)
                 case "log" | "report":
@@ -142,6 +152,7 @@ class Recording:
         for node in reversed(self.nodes.values()):
             if node.parent and (node.steps or node.children):
                 node.parent.children[node.id] = node
+                node.parent.opened_at.setdefault(node.traits.partition(" ")[0], []).append(node)
 
     def _forget(self, seq: int, failed: list[int], cleanup: list[int]) -> None:
         """Rule 6: a failure that escaped is tried again, and what ran on its way out is dropped."""

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from segue.core.consent import Change, Consent, explain
+from segue.core.consent import Consent, Why
+from segue.core.explain import Change, explain
 from segue.core.recording import Node, Record, Recording
 from segue.core.values import dumps
 
@@ -20,10 +22,22 @@ if TYPE_CHECKING:
 
 
 class Replay:
-    def __init__(self, recording: Recording, consent: Consent) -> None:
-        self.recording = recording
-        self.consent = consent
+    def __init__(self, recording: Recording, consent: Consent, pinned: set[int], redo: int) -> None:
+        self.recording, self.consent = recording, consent
+        self.redo = redo
+        """The step chosen with `--from`."""
+        self.put_off: dict[int, Record] = {}
+        """Steps that gave way while the run was holding. They are not retired yet."""
+        self._pinned = pinned
+        self._reason = ""
         self._lock = threading.Lock()
+
+    def may_reuse(self, branch: Branch, record: Record, work: Work) -> bool:
+        if record.id == self.redo or (work.fresh and record.id not in self._pinned):
+            return False
+        if (files := branch.attempt.files) and (doubt := files.doubts(branch, record, work)):
+            work.doubt, self.consent.outside = doubt, True
+        return not work.doubt
 
     def make_way(self, branch: Branch, work: Work, key: str, previous: Record | None) -> None:
         """Get ready to run a step live. `previous` is an earlier execution under the same key."""
@@ -53,10 +67,25 @@ class Replay:
     def joined(self, branch: Branch, place: str) -> None:
         """After a join that moved the branch on from `place`, branches recorded there can never open."""
         if branch.node and branch.node.children and branch.place != place:
-            passed = [node for node in branch.node.children.values() if node.traits.startswith(place + " ")]
+            passed = [node for node in branch.node.opened_at.get(place, ()) if node.id in branch.node.children]
             self._retire_unreached(branch, (record for node in passed for record in node.records()), passed)
             for node in passed:
                 del branch.node.children[node.id]
+
+    def settle(self, branch: Branch) -> bool:
+        """With nothing running, retire what was put off, if that is agreed."""
+        files = branch.attempt.files
+        if not (files and self.put_off):
+            return False
+        rewind = files.rewind(branch, list(self.put_off.values()))
+        if not self.consent.agrees_to(branch, rewind):
+            return False
+        grant = self.consent.grant
+        rewind.carry_out(branch, grant.files == "keep", lambda: self._record(branch, rewind.records, self._reason))
+        if grant.through:  # What depended on these may be from this attempt too.
+            grant.through = branch.attempt.log.seq
+            branch.attempt.save(grant=asdict(grant))
+        return True
 
     def _let_those_above_replay(self, branch: Branch) -> None:
         """Until they wait for this branch, there is no telling which of their steps come after it."""
@@ -92,24 +121,39 @@ class Replay:
 
         def why() -> Change:
             first = next((record for record in doomed if record.costly), doomed[0])
-            return Change(first.name, "the flow no longer reaches it", "")
+            return Change(first.name, "the flow no longer reaches it")
 
         self._retire(branch, doomed, why, nodes)
 
-    def _retire(self, branch: Branch, doomed: list[Record], why: Consent.Why, nodes: list[Node]) -> None:
+    def _retire(self, branch: Branch, doomed: list[Record], why: Why, nodes: list[Node]) -> None:
         if not doomed:
             return
-        self.consent.require(branch, doomed, why)
-        reason = why()
+        files, consent, change = branch.attempt.files, self.consent, why()
+        if files and not files.contained(doomed):
+            consent.hold(branch, doomed, lambda: change)
+        else:
+            consent.require(branch, doomed, lambda: change)
+        rewind = files.rewind(branch, doomed) if files and not consent.holding else None
+        if rewind and rewind.conflicts:
+            consent.hold(branch, doomed, lambda: change)
         with self._lock:
             doomed = [record for record in doomed if record.id in record.node.steps]  # Another may have been first.
             for record in doomed:
                 self.recording.drop(record)
             for node in nodes:
                 node.children.clear()
-            if doomed and not self.consent.holding:
-                ids, finished = [record.id for record in doomed], sum(record.costly for record in doomed)
-                data = {"steps": ids, "finished": finished, "why": f"{reason.name}: {reason.why}"}
-                branch.span.emit("retired", data, key="retired", body=dumps(ids))
+        reason = f"{change.name}: {change.why}"
+        if consent.holding:
+            self.put_off.update((record.id, record) for record in doomed)
+            self._reason, branch.refused = self._reason or reason, True
+        elif rewind:
+            rewind.carry_out(branch, False, lambda: self._record(branch, doomed, reason))
+        else:
+            self._record(branch, doomed, reason)
         # On disk before the world changes. Otherwise a crash and an undone edit would bring them back.
-        branch.attempt.sync(branch)
+        branch.attempt.flush()
+
+    def _record(self, branch: Branch, retired: list[Record], why: str) -> None:
+        if ids := [record.id for record in retired]:
+            fields = {"steps": ids, "finished": sum(record.costly for record in retired), "why": why}
+            branch.span.emit("retired", fields, key="retired", body=dumps(ids))

@@ -98,8 +98,7 @@ class Owner:
                 raise UsageError(f"Run {id} is a run of `{run.flow}`, not of `{flow}`. Choose another id.")
             if journal.folder:
                 lock = journal.lock(run)
-                lock.acquire(id)
-                stack.callback(lock.release)
+                stack.enter_context(lock.owning(id))
                 run, fd = journal.run(id), lock.fd  # As its last owner left it.
                 stack.callback(_remove_if_never_begun, journal, id)
             self.attempt = Attempt(journal, run, fd, style, options)
@@ -142,6 +141,7 @@ class BlockRun:
 
     def __init__(self, name: str, style: Style) -> None:
         self._owner = Owner(name, None, style, Options())
+        self._owner.attempt.is_flow = False
         self._owner.attempt.begin(file=None, args={}, agent=None, model=None)
         self._owner.attempt.root.enter()
 

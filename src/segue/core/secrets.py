@@ -14,9 +14,17 @@ from collections.abc import Mapping
 SHORTEST = 6
 """Shorter values, such as "1" or "true", turn up everywhere by chance and hide nothing."""
 
+UNMISTAKABLE = 16
+"""A key this long never turns up by chance, so when it is rotated the new one can take its place."""
+
 _KEY_NAME = re.compile(r"(^|_)(API)?(KEY|TOKEN|PAT|AUTH|CREDENTIALS?)$|SECRET|PASSW(OR)?D", re.IGNORECASE)
-_PLACEHOLDER = re.compile(r"\[secret:\w*:[0-9a-f]{8}\]", re.ASCII)
+_PLACEHOLDER = re.compile(r"\[secret:(\w*):(key|[0-9a-f]{8})\]", re.ASCII)
 _JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
+
+
+class SecretGone(LookupError):
+    def __str__(self) -> str:
+        return f"its result held the value of {self.args[0]}, which is now unset or different"
 
 
 def keys_in(environ: Mapping[str, str]) -> dict[str, str]:
@@ -32,9 +40,20 @@ class Secrets:
         self._placeholders = dict(sorted((placeholders or {}).items(), key=lambda pair: -len(pair[0])))
         self._escaped = [json.dumps(value)[1:-1] for value in self._placeholders]
 
+    @classmethod
+    def of(cls, salt: str, environ: Mapping[str, str]) -> Secrets:
+        keys = keys_in(environ)
+        long = {value: _placeholder(name, "key") for name, value in sorted(keys.items()) if len(value) >= UNMISTAKABLE}
+        return cls(salt, long).adding(keys)
+
+    @property
+    def keys(self) -> dict[str, str]:
+        """The unmistakable ones, with their placeholders."""
+        return {value: mask for value, mask in self._placeholders.items() if mask.endswith(":key]")}
+
     def adding(self, variables: Mapping[str, str]) -> Secrets:
         new = {
-            value: f"[secret:{re.sub(r'[^A-Za-z0-9]', '_', name)}:{self._tag(value)}]"
+            value: _placeholder(name, self._tag(value))
             for name, value in variables.items()
             if len(value) >= SHORTEST and value not in self._placeholders
         }
@@ -72,9 +91,20 @@ class Secrets:
         return document
 
     def restore_in_json(self, document: str) -> str:
-        """Raises `LookupError` for a secret that is no longer supplied."""
-        values = {mask[-9:]: value for mask, value in zip(self._placeholders.values(), self._escaped, strict=True)}
-        return _PLACEHOLDER.sub(lambda placeholder: values[placeholder[0][-9:]], document)
+        """Raises `SecretGone`."""
+        values = dict(zip(self._placeholders.values(), self._escaped, strict=True))
+        values |= {mask[-9:-1]: value for mask, value in values.items()}  # The variable may have been renamed.
+
+        def value_of(found: re.Match[str]) -> str:
+            if (value := values.get(found[0], values.get(found[2]))) is None:
+                raise SecretGone(found[1])
+            return value
+
+        return _PLACEHOLDER.sub(value_of, document)
 
     def _tag(self, value: str, size: int = 4) -> str:
         return hashlib.blake2b(ascii((self._salt, value)).encode(), digest_size=size).hexdigest()
+
+
+def _placeholder(name: str, tag: str) -> str:
+    return f"[secret:{re.sub(r'[^A-Za-z0-9]', '_', name)}:{tag}]"

@@ -30,7 +30,9 @@ class Definition(NamedTuple):
     names: frozenset[str]
     """The variables from outside that it reads."""
     attributes: frozenset[str] = frozenset()
-    mutated: frozenset[str] = frozenset()
+    changed: frozenset[tuple[str, str]] = frozenset()
+    """What it changes in place, as (variable, attribute). The attribute is empty for the variable's own items."""
+    rebound: frozenset[str] = frozenset()
     imports: tuple[str, ...] = ()
     """Modules that it imports when it runs."""
 
@@ -128,8 +130,28 @@ def of_class(cls: type, path: str) -> Definition:
     return Definition(f"class {cls.__qualname__}: {getattr(cls, '__annotations__', '')}", frozenset())
 
 
-def of_module(path: str) -> str:
-    return next((ast.unparse(version.parsed[0]) for version in _versions_of(path)), "")
+def of_module(path: str) -> Definition:
+    return next((_top_level(version, None) for version in _versions_of(path)), Definition("", frozenset()))
+
+
+def of_variable(path: str, name: str) -> Definition:
+    """The statements at the top of a file that give a variable its first value."""
+    return next((_top_level(version, name) for version in _versions_of(path)), Definition("", frozenset()))
+
+
+@cache
+def _top_level(version: _Version, name: str | None) -> Definition:
+    def sets_it(statement: ast.stmt) -> bool:
+        if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            return False
+        if isinstance(statement, ast.ImportFrom):
+            return any(name == (alias.asname or alias.name) for alias in statement.names)
+        if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
+            return _target(statement.value.func)[0] == name
+        stores = (each for each in ast.walk(statement) if isinstance(getattr(each, "ctx", None), ast.Store))
+        return any(_target(each)[0] == name for each in stores)
+
+    return _define(ast.Module([each for each in version.parsed[0].body if name is None or sets_it(each)], []), None)
 
 
 def _versions_of(path: str) -> Iterator[_Version]:
@@ -167,36 +189,39 @@ def _find_lambda(tree: ast.Module, code: CodeType) -> ast.AST | None:
 
 
 def _define(node: ast.AST, used: set[str] | None) -> Definition:
-    names, attributes, mutated, imports = set[str](), set[str](), set[str](), list[str]()
+    names, attributes, outer, stored = set[str](), set[str](), set[str](), set[str]()
+    changed, imports = set[tuple[str, str]](), list[str]()
     for each in ast.walk(node):
         match each:
             case ast.Name() if used is None or each.id in used:
-                names.add(each.id)
+                (names if isinstance(each.ctx, ast.Load) else stored).add(each.id)
             case ast.Global() | ast.Nonlocal():
-                mutated.update(each.names)
+                outer.update(each.names)
             case ast.Import():
                 imports += [alias.name for alias in each.names]
             case ast.ImportFrom():
                 module = "." * each.level + (each.module or "")
-                imports += [
-                    module,
-                    *(f"{module}.{a.name}" if each.module else module + a.name for a in each.names),
-                ]
+                imports += [module, *(f"{module}.{a.name}" if each.module else module + a.name for a in each.names)]
             case ast.Call(func=ast.Attribute() as method) if method.attr in _MUTATORS:
-                mutated.add(_root(method))
+                changed.add(_target(method.value))
             case ast.Attribute() | ast.Subscript() if not isinstance(each.ctx, ast.Load):
-                mutated.add(_root(each))
+                changed.add(_target(each))
             case ast.Attribute():
                 attributes.add(each.attr)
     if returns := getattr(node, "returns", None):  # The type decides what a recorded result becomes.
         names.update(each.id for each in ast.walk(returns) if isinstance(each, ast.Name))
-    return Definition(ast.unparse(node), frozenset(names), frozenset(attributes), frozenset(mutated), tuple(imports))
+    rebound = frozenset(stored & outer)
+    return Definition(
+        ast.unparse(node), rebound | names, frozenset(attributes), frozenset(changed), rebound, tuple(imports)
+    )
 
 
-def _root(node: ast.expr) -> str:
+def _target(node: ast.AST) -> tuple[str, str]:
+    """("a", "b") for `a.b[0].c`, and ("a", "") for `a[0].c`."""
+    attribute = ""
     while isinstance(node, ast.Attribute | ast.Subscript):
-        node = node.value
-    return node.id if isinstance(node, ast.Name) else ""
+        node, attribute = node.value, getattr(node, "attr", "")
+    return node.id if isinstance(node, ast.Name) else "", attribute
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

@@ -48,10 +48,10 @@ class Span:
         parent_id = self.parent.id if self.parent else 0
         self.id: int = branch.attempt.log.add(kind + "_started", 0, parent_id, self.name, data, *record)
 
-    def emit(self, type: str, fields: dict[str, Any] | None, key: str = "", form: str = "", body: str = "") -> None:
-        """A single event in this span."""
+    def emit(self, type: str, fields: dict[str, Any] | None, key: str = "", form: str = "", body: str = "") -> int:
+        """A single event in this span. Returns its `seq`."""
         data = self.branch.secrets.hide_in_json(dumps(fields)) if fields else ""
-        self.branch.attempt.log.add(type, self.id, 0, "", data, key, "", form, body)
+        return self.branch.attempt.log.add(type, self.id, 0, "", data, key, "", form, body)
 
     def end(self, error: BaseException | None, fields: dict[str, Any] | None = None, *record: str) -> None:
         elapsed = (perf_counter() - self.began) * 1000

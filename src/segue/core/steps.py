@@ -12,8 +12,10 @@ from segue.core.history import mark
 from segue.core.inputs import digest
 from segue.core.questions import ask_within
 from segue.core.recording import Record
+from segue.core.secrets import SecretGone
 from segue.core.span import Span
-from segue.core.work import Live, Work
+from segue.core.values import dumps
+from segue.core.work import Live, Reading, Work
 
 _MASKED = "+secret"
 
@@ -21,20 +23,35 @@ _MASKED = "+secret"
 def perform(work: Work, branch: Branch | None = None) -> Any:
     branch = branch or current(work.name)
     branch.check()
-    key = branch.key(work.inputs, work.follows) if work.once is None else _once_key(branch, work.once)
-    attempt = branch.attempt
+    if site := work.site or branch.site:
+        work.site = site
+    if work.once is None:
+        key = branch.key(work.inputs + site.name if site else work.inputs, work.follows)
+    else:
+        key = _once_key(branch, work.once)
     record = None
-    if replay := attempt.replay:
+    if replay := branch.attempt.replay:
         record = replay.recording.by_key.get(key)
-        if record and record.finished and attempt.may_reuse(record, work):
+        if record and record.finished and replay.may_reuse(branch, record, work):
             try:
                 outcome = _read(branch, work, record)
-            except (LookupError, ValueError):
-                pass  # Its type, or a secret in it, is gone from the flow. That is a change of inputs.
+            except (LookupError, ValueError) as error:
+                _cannot_read(work, record, error)
+                replay.consent.outside |= isinstance(error, SecretGone)
             else:
                 return _reuse(branch, work, record, outcome)
         replay.make_way(branch, work, key, record)
     return _run(branch, work, key, record)
+
+
+def give_up(error: Exception) -> None:
+    """Raise the error, as a step. If it escapes the flow, then on resume this returns: time for a fresh round."""
+
+    def fail_first(live: Live) -> None:
+        if not (live.previous and live.previous.form == "retry"):
+            raise error
+
+    perform(Reading("out of attempts", fail_first))
 
 
 def check_options(readonly: bool, fresh: bool, once: object) -> None:
@@ -59,6 +76,19 @@ def _read(branch: Branch, work: Work, record: Record) -> Any:
     if form.endswith(_MASKED):
         form, body = form.removesuffix(_MASKED), branch.secrets.restore_in_json(body)
     return failures.rebuild_error(body) if form == "error" else work.codec.decode(form, body)
+
+
+def _cannot_read(work: Work, record: Record, error: Exception) -> None:
+    """That is as good as a change of inputs. But what must happen only once cannot just run again."""
+    problem = str(error).splitlines()[0] if str(error) else type(error).__name__
+    work.doubt = (
+        problem if isinstance(error, SecretGone) else f"its recorded result no longer fits the flow ({problem})"
+    )
+    if work.once is not None:
+        raise UsageError(
+            f"{record.name} (once={work.once!r}) has happened, but {work.doubt}. Put that back as it was or, "
+            f"to let it happen a second time, resume with: --from {record.id}"
+        ) from None
 
 
 def _reuse(branch: Branch, work: Work, record: Record, outcome: Any) -> Any:
@@ -91,8 +121,10 @@ def _run(branch: Branch, work: Work, key: str, previous: Record | None) -> Any:
             value = work.placeholder()
             form, body = "json", "null"
         else:
-            value = work.run(live) if work.once is None else _run_once(live)
+            value = _with_files(live) if attempt.files or branch.needs else _act(live)
             form, body = work.codec.encode(value)
+            if live.view and (moved := _out_of_view(live, body)) != body:
+                value, body = work.codec.decode(form, moved), moved
     except BaseException as error:
         if isinstance(error, KeyboardInterrupt):
             attempt.stop("interrupted")
@@ -100,6 +132,7 @@ def _run(branch: Branch, work: Work, key: str, previous: Record | None) -> Any:
         unfinished = live.halted or (work.once is not None and isinstance(error, TimedOut))
         if unfinished or not isinstance(error, Exception):
             _interrupted(live, branch.halt or error)
+            branch.check_cancel(error)
             branch.check()
         else:
             _finish(live, None, error, "error", failures.record_error(error))
@@ -111,7 +144,29 @@ def _run(branch: Branch, work: Work, key: str, previous: Record | None) -> Any:
     return value
 
 
-def _run_once(live: Live) -> Any:
+def _with_files(live: Live) -> Any:
+    files = None if live.branch.attempt.dry_run else live.branch.attempt.files
+    for need in live.branch.needs if live.work.sees_files else ():
+        need(live)
+    if not files:
+        return _act(live)
+    files.before(live)
+    try:
+        return _act(live)
+    finally:
+        files.after(live)
+
+
+def _out_of_view(live: Live, body: str) -> str:
+    """Paths in a result must lead to the real files, not to the copy that the step read."""
+    assert live.view
+    copy, real = (dumps(str(path))[1:-1] for path in live.view)
+    return body.replace(copy, real)
+
+
+def _act(live: Live) -> Any:
+    if live.work.once is None:
+        return live.work.run(live)
     if live.previous and live.previous.form == "open":
         text = f"{live.name} (once={live.work.once!r}) was interrupted. Did it happen?"
         if ask_within(live, "happened", text, {"type": "boolean"}):
@@ -138,10 +193,12 @@ def _finish(live: Live, value: Any, error: BaseException | None, form: str, body
 
 def _advance(branch: Branch, work: Work, step_id: int, key: str, body: str) -> None:
     if work.mode == "read":
-        branch.results += mark(key + body)
+        branch.results += int(digest(key + body), 16)
         if work.fresh:
             branch.fresh = (branch.fresh, step_id)
     else:
         branch.wrote(mark(str(step_id)))
+        if files := branch.attempt.files:
+            files.happened(step_id, branch)
     if (handling := sys.exception() or branch.handling) is not None:
         branch.attempt.handlers.ran(step_id, work.mode != "read" or work.kind == "agent", handling)

@@ -46,7 +46,8 @@ class Style(Protocol):
     def listener(self, callback: Callable[[T], object]) -> Callable[[T], object]:
         """The user's callback, safe to call from any thread."""
 
-    def let_others_run(self) -> None: ...
+    def let_others_run(self) -> None:
+        """Before a commit, so that others can share it. Among very many branches, that is worth a millisecond."""
 
     def caller(self) -> object:
         """The present thread or task."""
@@ -126,7 +127,7 @@ class Threads:
         return callback
 
     def let_others_run(self) -> None:
-        pass
+        pass  # Threads run on while one of them commits.
 
     def caller(self) -> object:
         return threading.get_ident()

@@ -59,6 +59,7 @@ class _Question(Work):
     """Its result is `[answer]`, or None where the default applied."""
 
     mode = "read"
+    waits_for_person = True
 
     def __init__(self, text: str, shape: Shape, default: Any, timeout: float | None, results: int) -> None:
         self.name, self._shape, self._timeout = text, shape, timeout

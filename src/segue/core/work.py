@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import asdict, astuple
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from segue.core.recording import NO_USAGE, Mode, Record
@@ -13,6 +14,7 @@ from segue.core.values import Codec, dumps
 
 if TYPE_CHECKING:
     from segue.core.branch import Branch
+    from segue.core.files import Site
 
 T = TypeVar("T")
 
@@ -32,6 +34,13 @@ class Work:
     """An execution that it depends on besides the writing steps before it: the previous turn."""
     harmless = False
     """Whether a dry run really runs it."""
+    sees_files = False
+    """Whether its result may depend on the files around it."""
+    waits_for_person = False
+    site: Site | None = None
+    """Where it works, if that is not where its branch does."""
+    doubt = ""
+    """Why its record could not be reused, though its inputs are the same."""
     source = ""
     """The text behind an input called `code`."""
     codec = Codec("The result")
@@ -66,26 +75,61 @@ class Work:
         return None
 
 
-class Live(Span):
+class Reading(Work):
+    """A small reading step of Segue's own."""
+
+    mode = "read"
+    harmless = True
+
+    def __init__(self, name: str, read: Callable[[Live], Any], *inputs: object, sees_files: bool = False) -> None:
+        self.name, self._read, self.sees_files = name, read, sees_files
+        self.inputs = dumps({"step": f"segue: {name}", "arguments": inputs})
+
+    def run(self, live: Live) -> Any:
+        return self._read(live)
+
+
+class Effort:
+    """Something that a branch does which blocks, and may have to end early."""
+
+    __slots__ = ()
+    branch: Branch
+    abandoned: bool
+
+    @property
+    def halted(self) -> bool:
+        return self.abandoned or self.branch.halt is not None
+
+    def blocking(self, function: Callable[[], T]) -> T:
+        """Run code that blocks. It must watch `halted`. This is the one way to a turn's or a command's process."""
+        self.branch.attempt.flush()
+        return self.branch.attempt.style.blocking(function, lambda: setattr(self, "abandoned", True))
+
+
+class Aside(Effort):
+    """An effort that is no step, such as running a replayed merge's gate again."""
+
+    def __init__(self, branch: Branch) -> None:
+        self.branch, self.abandoned = branch, False
+
+
+class Live(Span, Effort):
     """A step while it runs."""
 
-    __slots__ = ("abandoned", "key", "previous", "saved", "usage", "work")
+    __slots__ = ("abandoned", "key", "previous", "saved", "usage", "view", "work")
 
     def __init__(self, branch: Branch, work: Work, key: str, previous: Record | None) -> None:
         inputs = branch.secrets.hide_in_json(work.shown())
         super().__init__(branch, work.kind, work.name, work.starting(previous), key, branch.id, work.mode, inputs)
         self.work, self.key, self.usage, self.abandoned = work, key, NO_USAGE, False
+        self.view: tuple[Path, Path] | None = None
+        """A copy of the files as they were at its place in the flow, and the directory that it stands in for."""
         self.previous = previous if previous and not previous.finished else None
         """An execution with the same inputs that was interrupted, or whose failure escaped."""
         self.saved: dict[str, Any] | None = None
         """The latest checkpoint. At first, that of `previous`."""
         if self.previous and self.previous.checkpoint is not None:
             self.checkpoint(self.previous.checkpoint, sync=False)
-
-    @property
-    def halted(self) -> bool:
-        """Whether the work should end as soon as it can."""
-        return self.abandoned or self.branch.halt is not None
 
     def checkpoint(self, state: dict[str, Any], sync: bool = True) -> None:
         """Save what a later attempt needs to take this step up again."""
@@ -104,12 +148,3 @@ class Live(Span):
             body=dumps(astuple(total)),
         )
         self.branch.attempt.flush()
-
-    def blocking(self, function: Callable[[], T]) -> T:
-        """Run code that blocks. It must watch `halted`. This is the one way to a turn's or a command's process."""
-        self.branch.attempt.flush()
-
-        def abandon() -> None:
-            self.abandoned = True
-
-        return self.branch.attempt.style.blocking(function, abandon)

@@ -9,17 +9,20 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from segue.core.branch import current
 from segue.core.errors import SegueError, TimedOut, UsageError
+from segue.core.span import Span
 from segue.core.steps import check_options, perform
 from segue.core.usage import Usage
 from segue.core.values import Codec, dumps, loads
 from segue.core.waits import check_seconds
-from segue.core.work import Live, Work
+from segue.core.work import Effort, Live, Work
 from segue.workspace import process
 from segue.workspace.directory import Directory, StrPath, locate
+from segue.workspace.site import Site
 
 Command = str | Sequence[StrPath]
 MAX_OUTPUT_BYTES = 64_000_000
@@ -82,9 +85,7 @@ def sh(
     branch = current("sh")
     check_options(readonly, fresh, once)
     check_seconds("timeout", timeout)
-    words = command if isinstance(command, str) else as_argv(command)
-    if not words:
-        raise UsageError("`sh` was given an empty command.")
+    words = as_command(command)
     variables, directory = as_environment(env), locate(branch, cwd)
     branch.secrets = branch.secrets.adding(variables)
     work = _Command(words, directory, variables, check, timeout)
@@ -92,7 +93,20 @@ def sh(
     hashes = branch.secrets.fingerprint(variables)
     work.inputs = dumps({"command": words, "directory": directory.name, "env": hashes, "check": bool(check)})
     result: Completed = perform(work, branch)
+    if not result and isinstance(directory.site, Site):
+        directory.site.seen_red.add(display(words))
     return result
+
+
+def as_command(command: Command) -> str | list[str]:
+    words = command if isinstance(command, str) else as_argv(command)
+    if not words:
+        raise UsageError("The command is empty.")
+    if isinstance(words, list) and len(words) == 1 and " " in words[0] and not os.path.dirname(words[0]):
+        raise UsageError(
+            f"In a list, each word stands alone: write {words[0].split()!r}, or pass one string for the shell."
+        )
+    return words
 
 
 def as_argv(command: Sequence[StrPath]) -> list[str]:
@@ -122,27 +136,23 @@ class _Codec(Codec):
 
 class _Command(Work):
     kind = "command"
+    sees_files = True
     codec = _Codec("A command's result")
 
     def __init__(
-        self,
-        command: str | list[str],
-        directory: Directory,
-        env: dict[str, str],
-        check: bool,
-        timeout: float | None,
+        self, command: str | list[str], directory: Directory, env: dict[str, str], check: bool, timeout: float | None
     ) -> None:
-        self.name = display(command)
-        self._argv = _through_shell(command) if isinstance(command, str) else command
-        self._directory, self._env, self._check, self._timeout = directory, env, check, timeout
+        self.name, self.site = display(command), directory.site
+        self._command, self._directory, self._env, self._check, self._timeout = command, directory, env, check, timeout
         self._result: Completed | None = None
 
     def run(self, live: Live) -> Completed:
-        result = self._result = live.blocking(lambda: self._execute(live))
+        folder = self._directory.during(live)
+        result = self._result = live.blocking(
+            lambda: _execute(live, live, self._command, folder, self._env, self._timeout)
+        )
         if self._check and not result:
-            raise CommandFailed(
-                f"`{live.name}` exited with code {result.code}\n{result.tail()}".strip(), astuple(result)
-            )
+            raise failure(live.name, result)
         return result
 
     def placeholder(self) -> Completed:
@@ -156,37 +166,63 @@ class _Command(Work):
             return None
         return {"code": result.code} if reused else {"code": result.code, "output": result.tail()}
 
-    def _execute(self, live: Live) -> Completed:
-        deadline = time.monotonic() + (self._timeout or float("inf"))
-        env = {**os.environ, "PWD": str(self._directory.path), **self._env}
-        with process.start(self._argv, cwd=self._directory.path, env=env, lock=live.branch.attempt.lock) as running:
-            live.emit("process_started", {"pid": running.pid, "program": self._argv[0]})
-            running.stdin.close()
-            output = _Output(running.stdout, running.stderr)
-            while (code := running.wait(0.1)) is None:
-                if live.halted or output.overflowed or time.monotonic() >= deadline:
-                    running.end()
-                    break
-                if line := output.news():
-                    live.emit("command_progress", {"text": line})
-            stdout, stderr = output.finish()
-        if output.overflowed:
-            raise CommandFailed(
-                f"`{live.name}` printed over {MAX_OUTPUT_BYTES // 10**6} MB. Send its output to a file."
-            )
-        if code is not None:
-            return Completed(code, stdout, stderr)
-        if live.halted:
-            raise CommandFailed(f"`{live.name}` was interrupted.")
-        raise TimedOut(
-            f"`{live.name}` was ended after {self._timeout:g} s\n{Completed(1, stdout, stderr).tail()}".strip()
-        )
+
+def failure(name: str, result: Completed) -> CommandFailed:
+    return CommandFailed(f"`{name}` exited with code {result.code}\n{result.tail()}".strip(), astuple(result))
 
 
-class _Output:
+def run_within(live: Effort, command: str | list[str], folder: Path, timeout: float | None = None) -> Completed:
+    """Run a command as part of something else, such as a merge. It is shown, and not recorded."""
+    outer = live.branch.span
+    live.branch.span = live if isinstance(live, Live) else outer
+    span = Span(live.branch, "command", display(command), {"inner": True})
+    live.branch.span = outer
+    try:
+        result = _execute(live, span, command, folder, {}, timeout)
+    except BaseException as error:
+        span.end(live.branch.halt or error)
+        raise
+    span.end(None, {"code": result.code, "output": result.tail()})
+    return result
+
+
+def start(span: Span, command: str | list[str], folder: Path, env: Mapping[str, str]) -> process.Process:
+    argv = _through_shell(command) if isinstance(command, str) else command
+    variables = {**os.environ, "PWD": str(folder), **env}
+    running = process.start(argv, cwd=folder, env=variables, lock=span.branch.attempt.lock)
+    span.emit("process_started", {"pid": running.pid, "program": argv[0]})
+    running.stdin.close()
+    return running
+
+
+def _execute(
+    live: Effort, span: Span, command: str | list[str], folder: Path, env: Mapping[str, str], timeout: float | None
+) -> Completed:
+    deadline = time.monotonic() + (timeout or float("inf"))
+    with start(span, command, folder, env) as running:
+        output = Output(running.stdout, running.stderr)
+        while (code := running.wait(0.1)) is None:
+            if live.halted or output.overflowed or time.monotonic() >= deadline:
+                running.end()
+                break
+            if line := output.news():
+                span.emit("command_progress", {"text": line})
+        stdout, stderr = output.finish()
+    if output.overflowed:
+        raise CommandFailed(f"`{span.name}` printed over {MAX_OUTPUT_BYTES // 10**6} MB. Send its output to a file.")
+    if code is not None:
+        return Completed(code, stdout, stderr)
+    if live.halted:
+        raise CommandFailed(f"`{span.name}` was interrupted.")
+    raise TimedOut(f"`{span.name}` was ended after {timeout:g} s\n{Completed(1, stdout, stderr).tail()}".strip())
+
+
+class Output:
     """Drains both of a program's streams, so that neither can fill and stall it."""
 
-    def __init__(self, *pipes: BinaryIO) -> None:
+    def __init__(self, *pipes: BinaryIO, rolling: bool = False) -> None:
+        """When `rolling`, only the last megabyte or so of each is kept."""
+        self._rolling = rolling
         self._buffers = [bytearray() for _ in pipes]
         self._latest: bytearray | None = None
         self._readers = [
@@ -206,13 +242,18 @@ class _Output:
         lines = buffer[-1000:].split(b"\n")[len(buffer) > 1000 : -1] if buffer else []
         return lines[-1].decode(errors="replace").strip() if lines else ""
 
+    def so_far(self) -> list[str]:
+        return [buffer.decode(errors="replace") for buffer in self._buffers]
+
     def finish(self) -> list[str]:
         for reader in self._readers:
             reader.join()
-        return [buffer.decode(errors="replace") for buffer in self._buffers]
+        return self.so_far()
 
     def _drain(self, pipe: BinaryIO, buffer: bytearray) -> None:
         while chunk := os.read(pipe.fileno(), 1 << 16):
+            if self._rolling and len(buffer) > 2_000_000:
+                del buffer[:1_000_000]
             if not self.overflowed:
                 buffer += chunk
                 self._latest = buffer

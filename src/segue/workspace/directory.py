@@ -6,7 +6,12 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from segue.core import files
 from segue.core.branch import Branch, anywhere
+from segue.core.work import Live
+from segue.workspace.rehearsal import Rehearsal
+from segue.workspace.site import Site
+from segue.workspace.tracker import track
 
 StrPath = str | os.PathLike[str]
 
@@ -15,14 +20,49 @@ class Directory(NamedTuple):
     path: Path
     name: str
     """What stands for it among a step's inputs, so that a project can move."""
+    site: files.Site | None
+
+    def during(self, live: Live) -> Path:
+        """Its place in the step's own view of the files, if it has one."""
+        if not live.view:
+            return self.path
+        (copy, root), path = live.view, self.path.resolve()
+        return copy / path.relative_to(root) if path.is_relative_to(root) else self.path
 
 
 def cwd() -> Path:
-    """Where this branch's commands and agents work: the directory that the run was started in."""
-    return anywhere("cwd").attempt.cwd
+    """Where this branch's commands and agents work: its worktree, or the directory that the run was started in."""
+    branch = anywhere("cwd")
+    directory = _base(branch, branch.site)
+    if branch.live and branch.live.view:
+        return directory.during(branch.live)
+    return path_of(branch, branch.site) if branch.site else directory.path
 
 
-def locate(branch: Branch, given: StrPath | None) -> Directory:
-    base = branch.attempt.cwd
-    path = Path(os.path.normpath(base / given)) if given is not None else base
-    return Directory(path, (path.relative_to(base) if path.is_relative_to(base) else path).as_posix())
+def path_of(branch: Branch, site: files.Site) -> Path:
+    """A worktree's directory for the flow's own code, which may well look into it."""
+    if isinstance(site, Rehearsal):
+        return site.fill()
+    assert isinstance(site, Site)
+    if not (site.folder or branch.attempt.dry_run):
+        site.materialise()
+    return _base(branch, site).path
+
+
+def locate(branch: Branch, given: StrPath | None, otherwise: files.Site | None = None) -> Directory:
+    tracker = track(branch.attempt)
+    base = _base(branch, branch.site or otherwise)
+    if given is None:
+        return base
+    path = Path(os.path.normpath(base.path / given))
+    if path.is_relative_to(tracker.home) and not path.is_relative_to(base.path):  # As in cwd=other_tree.path
+        site = tracker.sites.get(path.relative_to(tracker.home).parts[0].rpartition("-")[2])
+        base = _base(branch, site) if site else base
+    return Directory(
+        path, (path.relative_to(base.path) if path.is_relative_to(base.path) else path).as_posix(), base.site
+    )
+
+
+def _base(branch: Branch, site: files.Site | None) -> Directory:
+    path = site.path / site.prefix if isinstance(site, Site) else branch.attempt.cwd
+    return Directory(path, ".", site)

@@ -38,6 +38,8 @@ LINGER = 0.25
 """Seconds that a program's leftovers get to finish by themselves."""
 PATIENCE = 1.0
 """Seconds after which processes that we may not signal, such as those under sudo, are left alone."""
+LAST_WORDS = 8.0
+"""Seconds for a program that runs after Segue's death. The next owner of the run waits 15 for its lock."""
 TICK = 0.01
 
 # On a keeper's line, Segue sends the LENGTH of a request and the request; later, an ORDER to end, which holds
@@ -74,12 +76,12 @@ def readable(fds: Iterable[int], timeout: float | None) -> list[int]:
     return [fd for fd, _ in poll.poll(milliseconds)]
 
 
-def request(program: str, argv: Sequence[str], cwd: str, env: Mapping[str, str]) -> bytes:
+def request(program: str, argv: Sequence[str], cwd: str, env: Mapping[str, str], after_death: bool) -> bytes:
     # Bytes, because the guard's idea of the file system's encoding may differ from Segue's.
     encode = os.fsencode
     variables = {encode(name): encode(value) for name, value in env.items()}
     open_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    body = marshal.dumps((encode(program), list(map(encode, argv)), encode(cwd), variables, open_files))
+    body = marshal.dumps((encode(program), list(map(encode, argv)), encode(cwd), variables, open_files, after_death))
     return LENGTH.pack(len(body)) + body
 
 
@@ -404,12 +406,14 @@ class Keeper:
 SIGNALS = {int(number) for number in signal.valid_signals()} - {signal.SIGKILL, signal.SIGSTOP}
 
 
-def run_program(line: socket.socket, stdio: Sequence[int]) -> None:
+def run_program(line: socket.socket, stdio: Sequence[int], busy: tuple[int, int]) -> None:
     """The life of a keeper."""
     length = receive(line, LENGTH.size)
     if not (body := length and receive(line, *LENGTH.unpack(length))):
         return
-    program, argv, cwd, env, open_files = marshal.loads(body)
+    program, argv, cwd, env, open_files, after_death = marshal.loads(body)
+    if after_death and not _outlives_segue(line, busy):
+        return
     child_exits = _watch_children()[0]
     with suppress(OSError, ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, open_files)
@@ -429,7 +433,24 @@ def run_program(line: socket.socket, stdio: Sequence[int]) -> None:
         os.dup2(child_exits, target)
         os.close(fd)
     os.chdir("/")
-    Keeper(line, pid, child_exits).keep()
+    keeper = Keeper(line, pid, child_exits)
+    if after_death:
+        keeper.listening = False
+        due = time.monotonic() + LAST_WORDS
+        keeper.empties(lambda: due)
+        keeper.end_within(GRACE)
+    keeper.keep()
+
+
+def _outlives_segue(line: socket.socket, busy: tuple[int, int]) -> bool:
+    """Wait until Segue has died and the other keepers have ended their trees, or until it calls the wait off."""
+    os.close(busy[1])
+    send(line, REPORT.pack(STARTED, os.getpid()))
+    if receive(line, ORDER.size):
+        send(line, REPORT.pack(EXITED, 0))
+        return False
+    readable([busy[0]], GRACE + PATIENCE + 1)
+    return True
 
 
 def _watch_children() -> tuple[int, int]:
@@ -452,6 +473,8 @@ class Guard:
         self.become_subreaper()
         signal.signal(signal.SIGCHLD, lambda *_: None)
         self.child_exits = _watch_children()
+        self.busy = os.pipe()
+        """Nothing is written to it. It reads as ended once Segue and every ordinary keeper are gone."""
         self.keepers: dict[int, list[int]] = {}
         """For each keeper, copies of its lock and its line, in the order in which to close them."""
 
@@ -464,6 +487,7 @@ class Guard:
                     self.reap()
                 elif not self.accept():
                     watched.remove(fd)
+                    os.close(self.busy[1])
 
     def accept(self) -> bool:
         try:
@@ -498,7 +522,7 @@ class Guard:
             for fd in stdio + held:
                 os.set_inheritable(fd, False)
             line = socket.socket(fileno=held[-1])
-            run_program(line, stdio)
+            run_program(line, stdio, self.busy)
             # The lock before the line: Segue takes the end of the line to mean that both are released.
             _close(held)
             status = 0

@@ -99,6 +99,16 @@ def start(argv: Sequence[str], *, cwd: Path, env: Mapping[str, str], lock: int |
         raise StartFailed(f"Cannot start {argv[0]!r}: {_explain(error, cwd, env)}") from error
 
 
+def after_death(script: str, *, env: Mapping[str, str], lock: int | None) -> Process | None:
+    """Have a shell script run if Segue dies: after its programs are gone, and before `lock` is free.
+
+    Closing the result calls that off. Windows has no such thing.
+    """
+    if sys.platform == "win32":
+        return None
+    return Process(_KeptTree("/bin/sh", ["sh", "-c", f"exec >/dev/null 2>&1; {script}"], "/", env, lock, True))
+
+
 @contextmanager
 def adopt_strays(lock: int) -> Iterator[None]:
     """End every process that this one starts by other means, such as `subprocess`, during the block.
@@ -192,8 +202,16 @@ def _explain(error: OSError | ValueError, cwd: Path, env: Mapping[str, str]) -> 
 class _KeptTree:
     """A program under a keeper, which reports its pid and its exit code, and hangs up when all are gone."""
 
-    def __init__(self, program: str, argv: Sequence[str], cwd: str, env: Mapping[str, str], lock: int | None) -> None:
-        request = guard.request(program, argv, cwd, guard.unmarked(env, _link.marks))
+    def __init__(
+        self,
+        program: str,
+        argv: Sequence[str],
+        cwd: str,
+        env: Mapping[str, str],
+        lock: int | None,
+        after_death: bool = False,
+    ) -> None:
+        request = guard.request(program, argv, cwd, guard.unmarked(env, _link.marks), after_death)
         self._owner = os.getpid()
         self._code: int | None = None
         self._waiting = threading.Lock()

@@ -1,0 +1,29 @@
+"""Make one change across many files, and end with one clean branch. A file that fails holds no other up.
+
+segue run migrate.py --change "Use pathlib instead of os.path" --files "src/*.py" --check "pytest -q"
+"""
+
+from segue import Failure, agent, flow, parallel, report, sh, worktree
+
+
+def migrate_file(file: str, change: str, check: str) -> str:
+    with worktree() as tree:
+        dev = agent(allow=[check])
+        summary = dev(f"Migrate {file}\n{change}\nChange only that file. Answer with one line on what you did.")
+        tree.merge(gate=check, fix=dev, message=f"Migrate {file}\n\n{summary}")
+        return summary
+
+
+@flow
+def migrate(
+    change: str, files: str, check: str, branch: str = "migration", setup: str | None = None, workers: int = 8
+) -> str:
+    """Apply CHANGE to each tracked file that matches FILES. CHECK must pass for each commit that reaches BRANCH."""
+    with worktree(branch=branch, setup=setup):
+        names = sh(["git", "ls-files", "-z", "--", files], readonly=True).stdout.split("\0")[:-1]
+        if not names:
+            raise FileNotFoundError(f"No tracked file matches {files}")
+        results = parallel(lambda file: migrate_file(file, change, check), names, limit=workers, errors="collect")
+    failed = {each.item: str(each.error) for each in results if isinstance(each, Failure)}
+    report({"Migrated": [name for name in names if name not in failed], "Failed": failed})
+    return branch

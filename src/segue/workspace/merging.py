@@ -1,0 +1,188 @@
+"""`tree.merge`: a try in the queue, and while that fails, a fix."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from segue.core.branch import Branch
+from segue.core.errors import SegueError
+from segue.core.narration import Group, log
+from segue.core.steps import give_up, perform
+from segue.core.values import dumps
+from segue.core.work import Live, Work
+from segue.workspace import protection
+from segue.workspace.commands import Command, Completed, display, sh
+from segue.workspace.git import GitError
+from segue.workspace.queue import Gate, Request, Verdict, queue_of
+from segue.workspace.rewind import start_afresh
+from segue.workspace.site import Site
+
+Fix = Callable[[str], object] | Command | None
+
+_PROMPTS = {
+    "conflict": """\
+Resolve the merge conflicts in: {paths}
+Other work has landed meanwhile, and is now in your directory too. Between the markers, theirs comes first and yours
+second. Edit each file so that it keeps the intent of both, and remove the markers. Where a file has no markers,
+one side deleted it or it is binary: leave it as it should be. Do not use git to merge.""",
+    "red": """\
+Make this check pass on the merged result: {gate}
+Your work was merged with what has landed meanwhile, which is now in your directory too, and the check exited with
+code {code}.{before} Find the cause and fix it. Do not weaken, skip or delete the check.
+
+<output>
+{output}
+</output>""",
+    "protected": """\
+Undo your changes to these protected files: {patch}
+
+Your work cannot be accepted while they differ. Put them back exactly, and solve the task elsewhere.""",
+}
+
+
+class MergeFailed(SegueError):
+    """A worktree's work did not land. The target is untouched, and the work is kept on a branch."""
+
+    code = "merge_failed"
+
+
+def merge(branch: Branch, source: Site, target: Site, gate: Gate | None, fix: Fix, message: str, attempts: int) -> None:
+    """The caller has put the branch in the source worktree."""
+    unresolved: list[str] = []
+    with Group("merge", source.past.label):
+        while True:
+            tries = 0 if fix is None else attempts
+            for fixes in range(tries + 1):
+                outcome, detail = perform(_Try(source, target, gate, message, unresolved, fixes < tries), branch)
+                if outcome == "landed":
+                    return
+                unresolved = detail if outcome == "conflict" else unresolved
+                if outcome not in _PROMPTS or fixes == tries:
+                    break
+                if outcome == "red" and detail["red before"] and gate and not fixes:
+                    log(f"`{display(gate.command)}` fails without this work too.", "warning")
+                if callable(fix):
+                    branch.attempt.style.call(fix, (_prompt(outcome, detail, gate),), {})
+                elif fix:
+                    sh(fix, check=False)
+            give_up(MergeFailed(_explanation(source, outcome, detail, gate)))
+
+
+class _Try(Work):
+    """One pass through the queue. Its result is a verdict's outcome and detail."""
+
+    name = "merge"
+
+    def __init__(
+        self, source: Site, target: Site, gate: Gate | None, message: str, unresolved: list[str], fixing: bool
+    ) -> None:
+        self._source, self._target, self._gate, self._message = source, target, gate, message
+        self._unresolved, self._fixing = unresolved, fixing
+        inputs = {"gate": gate and gate.command, "protect": source.protect}
+        self.inputs = dumps(inputs | ({"message": message} if target.past.is_worktree else {}))
+
+    def run(self, live: Live) -> Any:
+        return list(live.blocking(lambda: self._merge(live))[:2])
+
+    def placeholder(self) -> Any:
+        return ["landed", None]
+
+    def _merge(self, live: Live) -> Verdict:
+        source, queue = self._source, queue_of(self._target)
+        earlier = [change for change in source.tracker.ledger.by_step.get(live.id, ()) if not change.dropped]
+        if any(change.kind == "merge" for change in earlier):  # The crash came between landing and saying so.
+            return Verdict("landed")
+        request = Request(live, source, self._gate, self._message)
+        with queue.waiting(request):
+            with source.lock:
+                if own := [change for change in earlier if change.site == source.past.id]:
+                    start_afresh(source, own)
+                source.note("seen", tree=source.present())
+                work = source.work()
+            if refusal := self._refusal(work):
+                return refusal
+            request.work = work
+            verdict = queue.decide(request)
+        if verdict.outcome == "landed":
+            return verdict
+        if verdict.outcome == "already red" and self._gate and display(self._gate.command) in source.seen_red:
+            verdict = verdict._replace(outcome="red")  # The flow knew. Turning it green is the task.
+        self._hand_back(live, verdict)
+        return verdict
+
+    def _refusal(self, work: str) -> Verdict | None:
+        source = self._source
+        if nested := source.nested_edits():
+            return Verdict("nested", nested)
+        if patch := protection.violations(source, work, source.protect):
+            return Verdict("protected", patch)
+        changed = source.repo.changes(source.past.merged, work)
+        entries = ((path, changed[path][1]) for path in self._unresolved if path in changed)
+        marked = [
+            path for path, new in entries if new and _has_markers(source.repo.run("cat-file", "blob", new[1]).stdout)
+        ]
+        return Verdict("conflict", marked) if marked else None
+
+    def _hand_back(self, live: Live, verdict: Verdict) -> None:
+        """Give the fixer the merged files, so that it sees what the gate saw."""
+        source, step = self._source, {"step": live.id}
+        failed = step | {
+            "site": self._target.past.id,
+            "kind": "failed",
+            "before": verdict.target,
+            "after": verdict.target,
+        }
+        with source.lock:
+            present = source.present()
+            if not (self._fixing and verdict.outcome in _PROMPTS):
+                source.move(present, present, [failed])
+                return
+            if source.folder and (blocked := source.folder.in_the_way(present, verdict.merged)):
+                raise GitError(
+                    f"Ignored files in {source.path} are in the way of what has landed: {', '.join(blocked)}"
+                )
+            merged = source.store.anchor(verdict.target)
+            # HEAD follows, so that the fixer's `git diff` shows its own work and not the others'.
+            head = (
+                None
+                if source.branch
+                else source.store.anchor(source.repo.commit(merged, source.past.tip, "What has landed meanwhile"))
+            )
+            own = step | {"site": source.past.id, "kind": "write", "before": present, "after": verdict.merged}
+            source.move(present, verdict.merged, [failed, own | {"merged": merged, "head": head}])
+
+
+def _has_markers(content: bytes) -> bool:
+    return all(b"\n" + marker in b"\n" + content for marker in (b"<<<<<<< ", b">>>>>>> "))
+
+
+def _prompt(outcome: str, detail: Any, gate: Gate | None) -> str:
+    if outcome == "red" and gate:
+        before = " It fails without your work too." if detail["red before"] else ""
+        return _PROMPTS["red"].format(
+            gate=display(gate.command), code=detail["code"], output=detail["output"], before=before
+        )
+    return _PROMPTS[outcome].format(patch=detail, paths=", ".join(detail) if outcome == "conflict" else "")
+
+
+def _explanation(source: Site, outcome: str, detail: Any, gate: Gate | None) -> str:
+    start = f"The work of {source.past.label} did not land"
+    if outcome == "protected":
+        return f"{start}: it changes protected files: {detail.splitlines()[0]}"
+    if outcome in ("red", "already red") and gate:
+        check = f"`{display(gate.command)}`"
+        output = Completed(1, detail["output"]).tail() + protection.left_behind()
+        if outcome == "red":
+            return f"{start}: {check} exits with code {detail['code']} on the merged result.\n{output}"
+        return (
+            f"{start}: {check} was already red, and fails in just the same way with this work, so no fix was tried. "
+            f"Make it pass and resume. If that is this work's task, call `gate` with it before merging.\n"
+            f"{output}"
+        )
+    why = {
+        "conflict": "it conflicts with the target in",
+        "blocked": "it would overwrite ignored files in the target:",
+        "nested": f"a merge cannot carry changes inside another repository. They are still in {source.path}, under",
+    }
+    return f"{start}: {why[outcome]} {', '.join(detail[:20])}"

@@ -1,0 +1,74 @@
+"""What a gate asks of the files."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from segue.core.branch import current
+from segue.core.errors import UsageError
+from segue.core.steps import perform
+from segue.core.work import Live, Reading
+from segue.workspace import patterns, pool
+from segue.workspace.git import GitError
+from segue.workspace.site import Site
+from segue.workspace.tracker import track
+
+_LONGEST_PATCH = 20_000
+_TOOLS = ("__pycache__", "_cache", ".pyc", ".DS_Store", ".idea", ".vscode", ".hypothesis")
+
+
+def protected_changes(protect: patterns.Patterns = ()) -> str:
+    """A diff of the protected files that differ from where the worktree, or else the run, began. Empty if none do.
+
+    They are those that match `protect`, or the worktree's own `protect`. This is a reading step, if there are any.
+    """
+    branch = current("protect")
+    wanted = patterns.checked("protect", protect)
+    inherited = branch.site.protect if isinstance(branch.site, Site) else []
+    if not (wanted or inherited):
+        return ""
+    tracker = track(branch.attempt)
+
+    def look(live: Live) -> str:
+        try:
+            site = branch.site if isinstance(branch.site, Site) else tracker.checkout()
+        except GitError as error:
+            raise UsageError(f"`protect` is judged from git's diff, so it needs a git checkout. {error}") from None
+        work = site.position(lambda change: not live.view or branch.history.covers(change.stretch))
+        return violations(site, work, [*inherited, *patterns.from_root(wanted, site.prefix)])
+
+    def read(live: Live) -> str:
+        return "" if branch.attempt.dry_run else live.blocking(lambda: look(live))
+
+    work = Reading("protected files", read, wanted, inherited, sees_files=True)
+    work.harmless = not branch.attempt.replay  # A preview cannot tell.
+    found: str = perform(work, branch)
+    return found
+
+
+def violations(site: Site, work: str, protect: Sequence[str]) -> str:
+    if not protect:
+        return ""
+    began = site.past.merged
+    paths = list(filter(patterns.matcher(protect), site.repo.changes(began, work)))
+    if not paths:
+        return ""
+    patch = site.repo.patch(began, site.repo.restore(began, work, paths), "-p", "--no-renames")
+    return f"{', '.join(paths[:50])}\n\n{patch[:_LONGEST_PATCH]}"
+
+
+def left_behind() -> str:
+    """In a worktree, a hint at the checkout's ignored files that it lacks. Otherwise empty."""
+    site = current("left_behind").site
+    if not isinstance(site, Site):
+        return ""
+    names = (name for name in pool.ignored(site.repo, site.repo.root) if not name.rstrip("/").endswith(_TOOLS))
+    copied = patterns.matcher(site.recipe.copy)
+    missing = [name for name in names if not (copied(name) or (site.path / name).exists())]
+    if not missing:
+        return ""
+    missing.sort(key=lambda name: (".env" not in name, name.endswith("/")))
+    return (
+        f"\nThe worktree lacks the checkout's ignored files: {', '.join(missing[:5])}. "
+        "If the check needs them, bring them with worktree(copy=[...]), or make them with setup=."
+    )

@@ -1,0 +1,164 @@
+"""A directory that steps work in, live: the user's checkout, or a worktree.
+
+A worktree is a list of changes first and a directory second. It gets one only while something needs its files,
+so replaying a finished worktree costs no checkout.
+"""
+
+from __future__ import annotations
+
+import json
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from segue.workspace import pool, process, trees
+from segue.workspace.folder import Folder
+from segue.workspace.ledger import Change, Past
+from segue.workspace.store import Store
+
+if TYPE_CHECKING:
+    from segue.core.work import Live
+    from segue.workspace.tracker import Tracker
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What a worktree needs besides its files."""
+
+    copy: list[str] = field(default_factory=list)
+    setup: str | list[str] | None = None
+
+
+class Site:
+    def __init__(self, tracker: Tracker, store: Store, past: Past, folder: Folder | None = None) -> None:
+        self.tracker, self.store, self.repo, self.past, self.folder = tracker, store, store.repo, past, folder
+        self.name = f"worktree {past.id}"
+        self.path = store.pool.home / past.name if past.is_worktree else self.repo.root
+        cwd = tracker.attempt.cwd.resolve()
+        self.prefix = cwd.relative_to(self.repo.root).as_posix() if cwd.is_relative_to(self.repo.root) else "."
+        """The flow's directory within the repository."""
+        self.lock = threading.RLock()
+        self.running = 0
+        self.without = trees.Without(self.repo)
+        # The rest is what the flow says of a worktree, in each attempt.
+        self.recipe = Recipe()
+        self.protect: list[str] = []
+        self.branch: str | None = None
+        self.outer: Site | None = None
+        self.opened = self.in_block = self.held = False
+        self.seen_red: set[str] = set()
+        """Commands that the flow has seen fail here."""
+        self._copied: list[str] | None = None
+        self._watcher: process.Process | None = None
+        self._preparing = threading.Lock()
+
+    def note(self, kind: str, /, **fields: Any) -> int:
+        return self.tracker.note(kind, site=self.past.id, **fields)
+
+    def present(self) -> str:
+        with self.lock:
+            return self.store.anchor(self.folder.snapshot()) if self.folder else self.past.known
+
+    def work(self) -> str:
+        """What there is to merge or commit."""
+        with self.lock:
+            return self.store.anchor(trees.work_in(self.repo, self.past, self.present()))
+
+    def position(self, is_before: Callable[[Change], bool]) -> str:
+        """Its present files, less the changes of steps that did not happen before some point."""
+        with self.lock:
+            standing = [change for change in self.past.changes if change.counts]
+            tree = self.work() if self.past.is_worktree else self.present()
+            excluded = [change for change in standing if not is_before(change)]
+            return (
+                self.without(tree, excluded, [change for change in standing if is_before(change)]) if excluded else tree
+            )
+
+    def move(self, before: str, after: str, changes: Sequence[dict[str, Any]] = (), **more: Any) -> None:
+        """Change its files, once or not at all: the intent is on disk first, and a resume completes it.
+
+        The caller holds `lock`.
+        """
+        on_disk = bool(self.folder) and before != after
+        self.note("move", before=before, after=self.store.anchor(after), changes=changes, on_disk=on_disk, **more)
+        self.finish_move()
+
+    def finish_move(self) -> None:
+        self.tracker.attempt.flush()
+        if self.past.moving and self.folder:
+            self.folder.switch(*self.past.moving)
+            self.note("moved")
+        self.follow_tip()
+
+    def follow_tip(self) -> None:
+        if self.folder and self.past.is_worktree and (tip := self.past.tip):
+            marker = self.folder.gitdir / "segue-head"
+            if not marker.exists() or marker.read_text() != tip:
+                pool.set_head(self.folder, tip)
+
+    # Its directory
+
+    def materialise(self) -> Folder:
+        with self.lock:
+            if not self.folder:
+                assert self.past.tip
+                self.folder = self.store.pool.take(self.past.known, self.past.tip, self.path)
+                (self.path / self.prefix).mkdir(parents=True, exist_ok=True)
+                pool.copy_ignored(self.folder, self.recipe.copy)
+                self._copied = self.recipe.copy
+            self.watch()
+            return self.folder
+
+    def prepare(self, live: Live) -> None:
+        """Make it ready for a step."""
+        with self._preparing:
+            marker, recipe = self.materialise().gitdir / "segue-ready", json.dumps(vars(self.recipe))
+            if self.past.is_worktree and not (marker.exists() and marker.read_text() == recipe):
+                assert self.folder
+                if self._copied != self.recipe.copy:
+                    pool.copy_ignored(self.folder, self.recipe.copy)
+                if self.recipe.setup:
+                    self._set_up(live, self.recipe.setup)
+                marker.write_text(recipe)
+
+    def watch(self) -> None:
+        """If Segue is killed, have its files noted then. Later edits can so be told from an interrupted step's."""
+        if self.folder and not self._watcher and self.store.prefix:
+            watch = self.tracker.attempt.log.seq + 1
+            script, env = self.folder.script_to_snapshot(self.last_ref(watch))
+            self._watcher = process.after_death(script, env=env, lock=self.tracker.attempt.lock)
+            self.note("seen", tree=self.past.known, watch=watch)
+
+    def last_ref(self, watch: int) -> str:
+        return self.tracker.ref_prefix + self.past.last_ref(watch)
+
+    def let_go(self, recycle: bool) -> None:
+        """Note its files, and stop watching them."""
+        with self.lock:
+            try:
+                if self.folder:
+                    self.note("seen", tree=self.present(), watch=0)
+                    self.tracker.attempt.flush()
+            finally:
+                watcher, self._watcher = self._watcher, None
+                if watcher:
+                    watcher.close()
+            if recycle and self.folder and not self.nested_edits():
+                folder, self.folder = self.folder, None
+                self.store.pool.give_back(folder)
+
+    def nested_edits(self) -> list[str]:
+        return pool.nested_edits(self.repo, self.folder, self.past.merged, self.past.known)
+
+    def _set_up(self, live: Live, setup: str | list[str]) -> None:
+        from segue.workspace.commands import display, failure, run_within
+
+        # As a reading step of no record, so that what it leaves is not merged.
+        self.note("began", step=0, kind="read", tree=self.present())
+        try:
+            result = run_within(live, setup, self.path / self.prefix)
+        finally:
+            self.note("ended", step=0, tree=self.present())
+        if not result:
+            raise failure(display(setup), result)
