@@ -96,15 +96,14 @@ class TestRewind:
 
     def test_a_later_merge_only_reruns_its_gate(self, repo):
         repo.flow(
-            "parallel(lambda line: job(line, 'echo gate >> $NOTES'), ['touch a1', 'touch b', 'touch c'], limit=1)", JOB
+            "parallel(lambda line: job(line, f'echo gate {line[6:]} >> $NOTES'), ['touch a1', 'touch b', 'touch c'], limit=1)",
+            JOB,
         )
         repo.run()
         repo.notes()
         repo.edit("a1", "a2")
         repo.resume("--rewind")
-        notes = repo.notes()
-        assert [line for line in notes if line != "gate"] == ["touch a2"]
-        assert notes.count("gate") >= 2
+        assert repo.notes() == ["touch a2", "gate a2", "gate b", "gate c"]
         assert [repo.read(name) for name in ("a1", "a2", "b", "c")] == [None, "", "", ""]
 
     def test_a_later_merge_whose_gate_needed_it_does_not_stand(self, repo):

@@ -32,12 +32,15 @@ def repo(project):
 def users_state(project):
     """All that Segue must leave as it found it."""
     commands = [
-        "rev-parse --symbolic-full-name HEAD",
+        "branch --show-current",
+        "status --porcelain=2 --branch -uno -- nothing",
         "for-each-ref refs/heads/main refs/stash refs/tags",
         "stash list",
     ]
     index = project.folder / project.git("rev-parse", "--git-path", "index")
-    return [project.git(*each.split()) for each in commands], index.exists() and index.read_bytes()
+    return [
+        project.git("--no-optional-locks", *each.split()) for each in commands
+    ], index.exists() and index.read_bytes()
 
 
 def kept(project):
@@ -464,7 +467,7 @@ class TestRepositoriesAsPeopleHaveThem:
         SHAPES[shape](repo)
         repo.flow("""
         with worktree() as tree:
-            sh("test ! -e .gitmodules || test -f lib/a.txt; echo seven >> a.txt; git -c user.name=A -c user.email=a@b -c commit.gpgsign=0 commit -qam Mine")
+            sh("test ! -e .gitmodules || test -f lib/a.txt; echo seven >> a.txt; git -c user.name=A -c user.email=a@b -c commit.gpgsign=0 -c core.safecrlf=0 commit -qam Mine")
             tree.merge(gate="grep seven a.txt")
         with worktree(branch="pr"):
             sh("touch for-pr")

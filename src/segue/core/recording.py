@@ -10,7 +10,8 @@ from segue.core.journal import SEQ_BITS, Journal, RunRow
 from segue.core.usage import Usage
 from segue.core.values import loads
 
-Mode = Literal["read", "write", "once"]
+Mode = Literal["read", "write", "once", "tidy"]
+"""`tidy` is a write that costs nothing to do again, so it is dropped without asking."""
 ROOT = "root"
 NO_USAGE = Usage()
 

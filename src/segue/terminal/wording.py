@@ -45,6 +45,7 @@ def facts(span: Span) -> str:
         "continued" if start.get("continued") else None,
         f"until {moment(start['until'])}" if start.get("until") and not end else None,
         f"exit {end['code']}" if end.get("code") else None,
+        end.get("refused") and f"not landed: {one_line(end['refused'])}",
         count(span.corrections, "correction") if span.corrections else None,
         reuse if status == "reused" or end.get("reused") else None,
         status if status not in ("running", "completed", "reused", "failed") else None,
@@ -78,7 +79,9 @@ def headline(span: Span, name: str = "") -> Line:
 
 def symbol(span: Span) -> tuple[str, str]:
     """A failure under `check=False` or `errors="collect"` still completes, but a tick would mislead."""
-    flawed = span.status == "completed" and span.end and (span.end.get("code") or failures(span))
+    flawed = (
+        span.status == "completed" and span.end and (span.end.get("code") or span.end.get("refused") or failures(span))
+    )
     return mark("partial" if flawed else span.status)
 
 

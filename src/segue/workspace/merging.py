@@ -72,7 +72,7 @@ def merge(branch: Branch, source: Site, target: Site, gate: Gate | None, fix: Fi
 class _Try(Work):
     """One pass through the queue. Its result is a verdict's outcome and detail."""
 
-    name = "merge"
+    name = "merge queue"
 
     def __init__(
         self, source: Site, target: Site, gate: Gate | None, message: str, unresolved: list[str], fixing: bool
@@ -87,6 +87,9 @@ class _Try(Work):
 
     def placeholder(self) -> Any:
         return ["landed", None]
+
+    def ended(self, step_id: int, checkpoint: object, value: Any, usage: object, reused: bool) -> dict[str, Any] | None:
+        return {"refused": value[0]} if value and value[0] != "landed" else None
 
     def _merge(self, live: Live) -> Verdict:
         source, queue = self._source, queue_of(self._target)

@@ -124,11 +124,12 @@ class Site:
 
     def watch(self) -> None:
         """If Segue is killed, have its files noted then. Later edits can so be told from an interrupted step's."""
-        if self.folder and not self._watcher and self.store.prefix:
-            watch = self.tracker.attempt.log.seq + 1
-            script, env = self.folder.script_to_snapshot(self.last_ref(watch))
-            self._watcher = process.after_death(script, env=env, lock=self.tracker.attempt.lock)
-            self.note("seen", tree=self.past.known, watch=watch)
+        with self.lock:
+            if self.folder and not self._watcher and self.store.prefix:
+                watch = self.tracker.attempt.log.seq + 1
+                script, env = self.folder.script_to_snapshot(self.last_ref(watch))
+                self._watcher = process.after_death(script, env=env, lock=self.tracker.attempt.lock)
+                self.note("seen", tree=self.past.known, watch=watch)
 
     def last_ref(self, watch: int) -> str:
         return self.tracker.ref_prefix + self.past.last_ref(watch)

@@ -97,13 +97,7 @@ class Tracker:
 
     def own_files(self, site: Site) -> set[str]:
         """The flow's file and what is written about the run. They change between attempts, and are nobody's work."""
-        redirected = [os.path.realpath(f"/dev/fd/{stream}") for stream in (1, 2)]
-        files = {self.attempt.setup.get("file"), *self.attempt.options.outputs, *redirected}
-        earlier = self.attempt.setup.get("outputs", [])
-        own = _within(site, [*filter(None, files), *earlier])
-        if site.past.id == PROJECT and (outputs := sorted(str(site.path / each) for each in own)) != earlier:
-            self.attempt.save(outputs=outputs)
-        return own
+        return _within(site, filter(None, [self.attempt.setup.get("file"), *self.attempt.setup.get("outputs", ())]))
 
     # The seam
 
@@ -207,6 +201,11 @@ class Tracker:
             self.note("branch", run=self.attempt.run.id, name=name, commit=commit)
             self.attempt.flush()
 
+        redirected = [path for stream in (1, 2) if os.path.isfile(path := os.path.realpath(f"/dev/fd/{stream}"))]
+        outputs = {*self.attempt.setup.get("outputs", ()), *self.attempt.options.outputs, *redirected}
+        self.attempt.save(
+            outputs=sorted(path for path in outputs if Path(path).resolve().is_relative_to(repo.root) or id != PROJECT)
+        )
         self.home.parent.mkdir(0o700, parents=True, exist_ok=True)
         store = Store(repo, None if self.attempt.dry_run else self.ref_prefix, self.home, self.ledger, on_branch)
         folder = Folder.of_checkout(repo, self.home / f"{pool.SPARE}index-{len(self._stores)}")

@@ -236,6 +236,7 @@ class _Commit(Work):
 
     def __init__(self, site: Site | Rehearsal, message: str | None) -> None:
         self._site, self._message, self.inputs = site, message, dumps({"message": message})
+        self.mode = "tidy" if message is None else "write"
 
     def run(self, live: Live) -> str:
         return live.blocking(lambda: self._commit(live))
