@@ -18,7 +18,7 @@ EXAMPLES = {
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_an_example_runs(project, name):
-    project.write(EXAMPLES[name], header="")
+    project.repository().write(EXAMPLES[name], header="")
     if "def test_" in EXAMPLES[name]:
         assert (
             "1 passed"
