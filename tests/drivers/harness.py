@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import sys
 import threading
 import time
@@ -25,13 +26,19 @@ class Host:
     def __init__(self, stack: ExitStack) -> None:
         self.stack = stack
         self.argvs = []
-        self._shared = {}
+        self._shared, self._memory = {}, {}
 
     def start(self, argv, *, cwd, env):
         self.argvs.append(argv)
         started = process.start(argv, cwd=cwd, env=env)
         self.stack.callback(started.end)
         return started
+
+    def remember(self, conversation, entry):
+        self._memory.setdefault(conversation, []).append(json.dumps(entry))
+
+    def recall(self, conversation):
+        return [json.loads(entry) for entry in self._memory.get(conversation, ())]
 
     def shared(self, key, make):
         if key not in self._shared:
@@ -42,7 +49,9 @@ class Host:
 class Recorder:
     """Allows every call, unless it is given a `veto` or an `approve`."""
 
-    def __init__(self, veto=lambda call: None, approve=lambda call: None) -> None:
+    def __init__(self, veto=lambda call: None, approve=lambda call: None, call=None, advice=()) -> None:
+        self._call, self._advice = call, list(advice)
+        self.results, self.models = [], []
         self._veto, self._approve = veto, approve
         self._threads = set()
         self.positions, self.deltas, self.totals, self.notices, self.frames = [], [], [], [], []
@@ -66,8 +75,18 @@ class Recorder:
         self.running.add(id)
         self.calls.append(call)
 
-    def tool_ended(self, id):
+    def tool_ended(self, id, result=""):
         self.running.remove(id)
+        self.results.append(result)
+
+    def call(self, name, arguments):
+        return self._call(name, arguments)
+
+    def advice(self):
+        return self._advice.pop(0) if self._advice else None
+
+    def using(self, model):
+        self.models.append(model)
 
     def spent(self, total, model):
         self.totals.append(total)

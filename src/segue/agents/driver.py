@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
@@ -13,6 +13,35 @@ if TYPE_CHECKING:
     from segue.workspace.process import Process
 
 Access = Literal["read", "edit", "full"]
+
+
+@dataclass(frozen=True)
+class Function:
+    """A tool that runs in Segue's own process, through `Observer.call`."""
+
+    name: str
+    description: str
+    parameters: Mapping[str, Any] = field(hash=False)
+    """A JSON Schema for an object."""
+
+
+@dataclass(frozen=True)
+class McpServer:
+    """An MCP server whose tools the agent gets: a program that speaks it on stdio, or a URL."""
+
+    name: str
+    command: tuple[str, ...] | None = None
+    env: tuple[tuple[str, str], ...] = ()
+    url: str | None = None
+    headers: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Attachment:
+    name: str
+    media_type: str
+    """An image's, or application/pdf. Text files are put in the prompt above this seam."""
+    data: bytes = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -26,6 +55,12 @@ class Settings:
     """Replaces the agent's program. The driver adds its own arguments after it."""
     env: tuple[tuple[str, str], ...] = ()
     """Laid over Segue's own environment."""
+    functions: tuple[Function, ...] = ()
+    servers: tuple[McpServer, ...] = ()
+    """Their tools are calls of kind `other`, named mcp__SERVER__TOOL."""
+    own_tools: bool = True
+    """False leaves it no tools of its own: a plain model call."""
+    web_search: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,6 +83,7 @@ class Request:
     """The turn may change nothing, whatever the conversation's access."""
     schema: Mapping[str, Any] | None = None
     """What a typed turn expects. The prompt already says so; only stand-ins need read this."""
+    files: tuple[Attachment, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -75,7 +111,10 @@ class ToolCall:
 
 
 class Observer(Protocol):
-    """Hears a turn as it runs. Call it from the thread that called `turn`."""
+    """Hears a turn as it runs. Call it from the thread that called `turn`.
+
+    Any of these may raise, as at the end of a budget. The driver then stops the agent, and lets that pass.
+    """
 
     def moved(self, position: Position) -> None:
         """Before the prompt is sent, the conversation; and at any end of the turn, the place reached."""
@@ -84,7 +123,17 @@ class Observer(Protocol):
 
     def tool_started(self, id: str, call: ToolCall) -> None: ...
 
-    def tool_ended(self, id: str) -> None: ...
+    def tool_ended(self, id: str, result: str = "") -> None:
+        """`result` is what the model is told, or its first few thousand characters."""
+
+    def call(self, name: str, arguments: Mapping[str, Any]) -> tuple[str, bool]:
+        """Run one of `Settings.functions`, which needs no approval. Returns its text, and whether that is an error."""
+
+    def advice(self) -> str | None:
+        """Ask after each tool call. If there is any, the model must get it within this turn."""
+
+    def using(self, model: str | None) -> None:
+        """Before the prompt is sent: the model that will serve the turn, if the agent tells."""
 
     def spent(self, total: Usage, model: str | None) -> None:
         """All that this turn has used so far, sub-agents included. `usd` is None unless the agent says."""
@@ -117,6 +166,12 @@ class Host(Protocol):
 
     def shared(self, key: Hashable, make: Callable[[], C]) -> C:
         """One object for each key in this attempt, closed when the attempt ends."""
+
+    def remember(self, conversation: str, entry: Any) -> None:
+        """For an agent with no record of its own: put JSON data in the journal. It is on disk when this returns."""
+
+    def recall(self, conversation: str) -> list[Any]:
+        """All that was remembered of a conversation, in any attempt, in order."""
 
 
 class Conversation(Protocol):
@@ -154,6 +209,9 @@ class Health:
 class Driver(Protocol):
     """One kind of agent, registered under the entry point group `segue.drivers`."""
 
+    states_cost: bool
+    """Whether the agent says what a turn cost, so that Segue need not know its model's price."""
+
     def installed(self) -> bool:
         """Whether its program can be found, without running it."""
 
@@ -162,5 +220,6 @@ class Driver(Protocol):
     def open(self, settings: Settings, host: Host, start: Position | None) -> Conversation:
         """Begin a conversation; go on with one (`start.turn` is None); or fork one after `start.turn`.
 
-        Raises `AgentMissing`. Either this or the first `turn` raises `ConversationLost`, with nothing spent.
+        Raises `AgentMissing`, or `Unsupported` for a setting that it cannot honour. So does `turn` for a request.
+        Either this or the first `turn` raises `ConversationLost`, with nothing spent.
         """

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from segue.core.errors import SegueError
+from segue.core.errors import SegueError, UsageError
 
 
 class AgentError(SegueError):
@@ -15,6 +15,12 @@ class AgentMissing(AgentError):
     """The agent's program is not installed, or is too old."""
 
     code = "agent_missing"
+
+
+class Unsupported(UsageError):
+    """The agent cannot honour an option. Nothing was spent."""
+
+    code = "unsupported"
 
 
 class AgentCrashed(AgentError):

@@ -67,5 +67,11 @@ class RunHost:
         self.span.emit("process_started", {"pid": started.pid, "program": argv[0]})
         return started
 
+    def remember(self, conversation: str, entry: Any) -> None:
+        self.span.branch.attempt.remember(self.span, conversation, entry)
+
+    def recall(self, conversation: str) -> list[Any]:
+        return self.span.branch.attempt.recall(self.span, conversation)
+
     def shared(self, key: Hashable, make: Callable[[], C]) -> C:
         return self.span.branch.attempt.shared(key, make)

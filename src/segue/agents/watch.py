@@ -78,7 +78,16 @@ class Watch:
         else:
             self._progress("tool", tool=call.name, detail=self._detail(call))
 
-    def tool_ended(self, id: str) -> None:
+    def call(self, name: str, arguments: Mapping[str, Any]) -> tuple[str, bool]:
+        return f"There is no tool {name}.", True
+
+    def advice(self) -> str | None:
+        return None
+
+    def using(self, model: str | None) -> None:
+        pass
+
+    def tool_ended(self, id: str, result: str = "") -> None:
         self._tools.discard(id)
 
     def spent(self, total: Usage, model: str | None) -> None:

@@ -22,11 +22,11 @@ from segue.core.inputs import Aliases, aliases, digest
 from segue.core.journal import Journal, RunRow
 from segue.core.recording import NO_USAGE, ROOT
 from segue.core.replay import Replay
-from segue.core.secrets import Secrets
+from segue.core.secrets import SecretGone, Secrets
 from segue.core.span import Span, status_of
 from segue.core.styles import Style
 from segue.core.usage import Usage
-from segue.core.values import dumps, for_display
+from segue.core.values import dumps, for_display, loads
 from segue.core.work import Live
 
 _TICK_SECONDS = 0.05
@@ -52,6 +52,10 @@ class Options:
     from_step: str | int | None = None
     dry_run: bool = False
     raw: bool = False
+    max_usd: float | None = None
+    max_tokens: int | None = None
+    max_seconds: float | None = None
+    max_turns: int | None = None
     outputs: list[str] = field(default_factory=list)
     """Files that are written about the run, and so are no part of its work."""
     stand_in: Any = None
@@ -90,6 +94,7 @@ class Attempt:
         self._ended = threading.Event()
         self._shared: dict[Hashable, Any] = {}
         self._noted: set[str] = set()
+        self._memory: dict[str, list[str]] = {}
         self._ran = itertools.count()
         self._spent = NO_USAGE
         self._stop_reason: str | None = None
@@ -104,7 +109,7 @@ class Attempt:
         """Read what earlier attempts recorded."""
         if self.first_seq:
             self.replay = resume.first_replay(self, *self._stored, changed_arguments, file)
-            self._spent = self.replay.recording.usage
+            self._spent, self._memory = self.replay.recording.usage, self.replay.recording.memory
             self._start_over()
         elif self.options.from_step is not None:
             raise UsageError(f"Run {self.run.id} has no steps yet, so there is none to run again.")
@@ -205,6 +210,21 @@ class Attempt:
             self._noted.add(text)
             if not (self.replay and digest(text) in self.replay.recording.sources):
                 branch.span.emit("source", None, key=digest(text), body=dumps(branch.secrets.hide(text)))
+
+    def remember(self, span: Span, topic: str, entry: Any) -> None:
+        """Keep JSON data for later attempts."""
+        body = span.branch.secrets.hide_in_json(dumps(entry))
+        span.emit("memory", None, key=topic, body=body)
+        self._memory.setdefault(topic, []).append(body)
+        self.flush()
+
+    def recall(self, span: Span, topic: str) -> list[Any]:
+        def restored(body: str) -> str:
+            with contextlib.suppress(SecretGone):
+                body = span.branch.secrets.restore_in_json(body)
+            return body
+
+        return [loads(restored(body)) for body in self._memory.get(topic, ())]
 
     def count_reused(self, usage: Usage) -> None:
         next(self._reused)

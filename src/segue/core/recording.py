@@ -78,6 +78,7 @@ class Recording:
         self.sources: dict[str, str] = {}
         self.cancellations: dict[str, tuple[int, set[str]]] = {}
         """For a `parallel` that cancelled its branches: its span, and the branches that had ended."""
+        self.memory: dict[str, list[str]] = {}
         self.heirs: dict[int, int] = {}
         """For an execution that a later one took up or replaced under the same key, that one."""
         self.files: list[tuple[int, str]] = []
@@ -142,6 +143,8 @@ class Recording:
                     self._forget(id, **loads(body))
                 case "files":
                     self.files.append((id % (1 << SEQ_BITS), body))
+                case "memory":
+                    self.memory.setdefault(key, []).append(body)
                 case "source":
                     self.sources[key] = loads(body)
                 case "log" | "report":

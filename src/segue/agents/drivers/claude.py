@@ -46,6 +46,8 @@ _NO_LOGIN = re.compile(r"authenticat|log ?in|API key", re.IGNORECASE)
 
 
 class ClaudeCode:
+    states_cost = True
+
     """Anthropic's `claude` program, with the user's own login and settings."""
 
     def installed(self) -> bool:

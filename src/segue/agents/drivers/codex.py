@@ -21,6 +21,8 @@ from segue.agents.errors import AgentError, ConversationLost
 
 
 class Codex:
+    states_cost = False
+
     """OpenAI's `codex` program, with the user's own login and settings."""
 
     def installed(self) -> bool:

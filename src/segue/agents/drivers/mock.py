@@ -31,6 +31,7 @@ class StandIn:
     """A driver whose answers come from `respond`. It remembers nothing, so any conversation can be taken up."""
 
     model = "stand-in"
+    states_cost = True
 
     def respond(self, turn: StandInTurn) -> str:
         raise NotImplementedError
