@@ -17,6 +17,9 @@ PATIENCE = 5.0
 
 # Both agents ignore an interrupt that overtakes the start of its turn, so it is repeated.
 _REPEAT_STOP = 0.25
+_LONGEST_RESULT = 8000
+
+STOPPING = "The turn is being stopped."
 
 P = ParamSpec("P")
 
@@ -88,17 +91,35 @@ class Turn(ABC):
                     refusal = self.observer.approve(call)
         except BaseException as error:
             self.give_up(error)
-        return "The turn is being stopped." if self.stopping else refusal
+        return STOPPING if self.stopping else refusal
 
     def tool_started(self, id: str, call: ToolCall) -> None:
         if id not in self._tools:
             self._tools[id] = True
             self.tell(self.observer.tool_started, id, call)
 
-    def tool_ended(self, id: str) -> None:
+    def tool_ended(self, id: str, result: str = "") -> None:
         if self._tools.get(id):
             self._tools[id] = False
-            self.tell(self.observer.tool_ended, id)
+            self.tell(self.observer.tool_ended, id, result[:_LONGEST_RESULT])
+
+    def call(self, name: str, arguments: Json) -> tuple[str, bool]:
+        """Run one of the conversation's functions. Returns its text, and whether that is an error."""
+        try:
+            if not self.stopping:
+                return self.observer.call(name, arguments)
+        except BaseException as error:
+            self.give_up(error)
+        return STOPPING, True
+
+    def advice(self) -> str | None:
+        """Ask only when the model can still be told, since asking uses the advice up."""
+        try:
+            if not self.stopping:
+                return self.observer.advice()
+        except BaseException as error:
+            self.give_up(error)
+        return None
 
     def sent(self, frame: Json) -> None:
         self.tell(self.observer.frame, "out", frame)
