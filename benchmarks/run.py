@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import files
 import tables
 import workload
 from processes import FLOOR, HERE, Broken, Contender, TooSlow, execute, new_folder, report, restore
@@ -167,9 +168,12 @@ def main() -> None:
     rows = {"chain": Bench.chain, "fan-out": Bench.fan_out, "resume": Bench.resume, "process": Bench.process}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--quick", action="store_true", help="small sizes, sync peers, one reading and no verdicts")
-    parser.add_argument("--only", choices=rows, help="measure one row")
+    parser.add_argument("--only", choices=[*rows, "files"], help="measure one row; `files` runs only if named")
     parser.add_argument("--cap", type=float, default=30, help="seconds allowed to one process (default: 30)")
     options = parser.parse_args()
+    if options.only == "files":
+        files.main(["--quick"] if options.quick else [])
+        return
 
     disk = tables.file_system(tempfile.gettempdir())
     if disk in ("tmpfs", "ramfs"):

@@ -82,7 +82,7 @@ def results(row: Row) -> str:
         ratios = _ratio(row.best_peer() / median), _ratio(median / row.median(FLOOR))
         lines.append([contender, _amount(median, row.quantity), spread, len(values), *ratios, note])
     head = ["Contender", "Median", "Range", "Runs", "Best peer ÷ this", "This ÷ floor", "Note"]
-    return _table(row.title, head, lines)
+    return table(row.title, head, lines)
 
 
 def goals(rows: Sequence[Row]) -> str:
@@ -95,7 +95,7 @@ def goals(rows: Sequence[Row]) -> str:
             met = "yes" if goal.at_least <= goal.ratio <= goal.at_most else "**no**"
             verdict = "unknown" if math.isnan(goal.ratio) else met + doubt
             lines.append([row.title, goal.contender, f"{bound} {goal.what}", _ratio(goal.ratio), verdict])
-    return _table("Goals", ["Work", "Contender", "Goal", "Measured", "Met"], lines)
+    return table("Goals", ["Work", "Contender", "Goal", "Measured", "Met"], lines)
 
 
 def durability(audits: dict[Contender, Audit], steps: int) -> str:
@@ -104,10 +104,10 @@ def durability(audits: dict[Contender, Audit], steps: int) -> str:
         for each, audit in audits.items()
     ]
     head = ["Contender", "Syncs a step, set-up included", "Finished steps lost"]
-    return _table(f"Durability: a kill after {steps} steps", head, lines)
+    return table(f"Durability: a kill after {steps} steps", head, lines)
 
 
-def machine(disk: str) -> str:
+def machine(disk: str, packages: Sequence[str] = PACKAGES) -> str:
     models = [line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name")]
     processor = models[0].partition(": ")[2] if models else platform.machine()
     [(synchronous,)] = sqlite3.connect(":memory:").execute("PRAGMA synchronous")
@@ -116,7 +116,7 @@ def machine(disk: str) -> str:
         f"Linux {platform.release()}, load {os.getloadavg()[0]:.1f} at the start.\n"
         f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version} "
         f"(`synchronous` defaults to {('OFF', 'NORMAL', 'FULL', 'EXTRA')[synchronous]}), "
-        f"{', '.join(f'{name} {version(name)}' for name in PACKAGES)}."
+        f"{', '.join(f'{name} {version(name)}' for name in packages)}."
     )
 
 
@@ -143,6 +143,6 @@ def _ratio(value: float) -> str:
     return f"{value:.0f}x" if value >= 100 else f"{value:#.3g}x"
 
 
-def _table(title: str, head: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
+def table(title: str, head: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
     body = (f"| {' | '.join(map(str, cells))} |" for cells in (head, ["---"] * len(head), *lines))
     return "\n".join([f"### {title}", "", *body])
