@@ -1,8 +1,9 @@
-"""The two model APIs that the agent programs call: Anthropic Messages and OpenAI Responses."""
+"""The model APIs that agents call: Anthropic Messages, OpenAI Responses and Chat Completions, and Gemini."""
 
 from __future__ import annotations
 
 import json
+import re
 import time
 import uuid
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 Json = dict[str, Any]
+Api = Literal["anthropic", "responses", "chat", "gemini"]
 
 INPUT, CACHED, OUTPUT = 100, 40, 10
 """The tokens that every model call reports. `INPUT` leaves out the cached ones."""
@@ -26,7 +28,7 @@ class Message(NamedTuple):
 class Request:
     """One model call, in the same shape whichever API carried it."""
 
-    api: Literal["anthropic", "responses"]
+    api: Api
     model: str
     instructions: str
     """The system prompt and every developer message."""
@@ -34,6 +36,11 @@ class Request:
     """Oldest first. The agents add `user` messages of their own, such as the date."""
     tools: dict[str, Json]
     body: Json
+
+    @property
+    def attachments(self) -> list[str]:
+        """The media type of every file sent inline, oldest first."""
+        return list(_media_types(self.body.get("messages") or self.body.get("input") or self.body["contents"]))
 
 
 @dataclass(frozen=True)
@@ -45,9 +52,9 @@ class Reply:
     args: Json | str = ""
 
 
-def parse(api: Literal["anthropic", "responses"], body: Json) -> Request:
-    items = body.get("messages") or body.get("input") or []
-    instructions = [body.get("system") or body.get("instructions")]
+def parse(api: Api, body: Json) -> Request:
+    items = body.get("messages") or body.get("input") or body.get("contents") or []
+    instructions = [body.get("system"), body.get("instructions"), body.get("systemInstruction", {}).get("parts")]
     instructions += [item.get("content") for item in items if item.get("role") in ("system", "developer")]
     # Codex declares some of its tools among the messages.
     specs = [spec for holder in (body, *items) for spec in holder.get("tools") or []]
@@ -63,7 +70,8 @@ def parse(api: Literal["anthropic", "responses"], body: Json) -> Request:
 
 def render(request: Request, reply: Reply) -> tuple[Json, list[Json]]:
     """The reply as one document, and as a stream of events."""
-    return _anthropic(request, reply) if request.api == "anthropic" else _responses(request, reply)
+    renderers = {"anthropic": _anthropic, "responses": _responses, "chat": _chat, "gemini": _gemini}
+    return renderers[request.api](request, reply)
 
 
 def _text(content: str | list[Json] | None) -> str:
@@ -76,15 +84,34 @@ def _messages(item: Json) -> Iterator[Message]:
         yield Message("result", _text(item["output"]))
     elif kind.endswith("_call"):
         yield Message("call", item.get("name") or "")
-    elif role in ("user", "assistant"):
-        content = item["content"]
+    elif role == "tool":
+        yield Message("result", _text(item["content"]))
+    elif role in ("user", "assistant", "model"):
+        content = item.get("content") or item.get("parts") or []
         for part in [{"text": content}] if isinstance(content, str) else content:
             if part.get("type") == "tool_result":
                 yield Message("result", _text(part.get("content")))
             elif part.get("type") == "tool_use":
                 yield Message("call", part["name"])
+            elif "functionResponse" in part:
+                yield Message("result", "\n".join(map(str, part["functionResponse"]["response"].values())))
+            elif "functionCall" in part:
+                yield Message("call", part["functionCall"]["name"])
             elif "text" in part:
-                yield Message(role, part["text"])
+                yield Message("user" if role == "user" else "assistant", part["text"])
+        yield from (Message("call", call["function"]["name"]) for call in item.get("tool_calls") or [])
+
+
+def _media_types(value: object) -> Iterator[str]:
+    """Each API nests a file differently, but it is always a data URL or an object with `data` and a type."""
+    match value:
+        case {"data": str(), "media_type": str(kind)} | {"data": str(), "mimeType": str(kind)}:
+            yield kind
+        case dict() | list():
+            for part in value.values() if isinstance(value, dict) else value:
+                yield from _media_types(part)
+        case str() if found := re.match(r"data:([^;,]+);base64,", value):
+            yield found[1]
 
 
 def _tools(specs: list[Json]) -> Iterator[tuple[str, Json]]:
@@ -92,7 +119,8 @@ def _tools(specs: list[Json]) -> Iterator[tuple[str, Json]]:
         if spec.get("type") == "namespace":
             yield from ((tool["name"], {**tool, "namespace": spec["name"]}) for tool in spec["tools"])
         else:
-            yield spec.get("name") or spec["type"], spec
+            tools = spec.get("functionDeclarations", [spec.get("function", spec)])
+            yield from ((tool.get("name") or tool.get("type") or next(iter(tool)), tool) for tool in tools)
 
 
 def _id(prefix: str) -> str:
@@ -180,3 +208,48 @@ def _responses(request: Request, reply: Reply) -> tuple[Json, list[Json]]:
         *events,
         {"type": "response.completed", "response": whole},
     ]
+
+
+def _chat(request: Request, reply: Reply) -> tuple[Json, list[Json]]:
+    message: Json = {"role": "assistant", "content": reply.text}
+    deltas: list[Json] = [{"role": "assistant"}, *({"content": half} for half in _halves(reply.text or ""))]
+    if reply.tool:
+        function = {"name": reply.tool, "arguments": json.dumps(reply.args)}
+        message["tool_calls"] = [{"index": 0, "id": _id("call"), "type": "function", "function": function}]
+        deltas.append({"tool_calls": message["tool_calls"]})
+
+    usage = {
+        "prompt_tokens": INPUT + CACHED,
+        "prompt_tokens_details": {"cached_tokens": CACHED},
+        "completion_tokens": OUTPUT,
+        "total_tokens": INPUT + CACHED + OUTPUT,
+    }
+    head = {"id": _id("chatcmpl"), "created": int(time.time()), "model": request.model}
+    chunk = {**head, "object": "chat.completion.chunk"}
+    stop = {"index": 0, "finish_reason": "tool_calls" if reply.tool else "stop"}
+    return {**head, "object": "chat.completion", "choices": [{**stop, "message": message}], "usage": usage}, [
+        *({**chunk, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in deltas),
+        {**chunk, "choices": [{**stop, "delta": {}}], "usage": usage},
+    ]
+
+
+def _gemini(request: Request, reply: Reply) -> tuple[Json, list[Json]]:
+    parts: list[Json] = [{"text": half} for half in _halves(reply.text or "")]
+    if reply.tool:
+        parts.append({"functionCall": {"name": reply.tool, "args": reply.args}})
+
+    usage = {
+        "promptTokenCount": INPUT + CACHED,
+        "cachedContentTokenCount": CACHED,
+        "candidatesTokenCount": OUTPUT,
+        "totalTokenCount": INPUT + CACHED + OUTPUT,
+    }
+
+    def piece(parts: list[Json], *, last: bool) -> Json:
+        candidate = {"index": 0, "content": {"role": "model", "parts": parts}}
+        if not last:
+            return {"candidates": [candidate]}
+        stopped = candidate | {"finishReason": "STOP"}
+        return {"candidates": [stopped], "usageMetadata": usage, "modelVersion": request.model}
+
+    return piece(parts, last=True), [*(piece([part], last=False) for part in parts[:-1]), piece(parts[-1:], last=True)]

@@ -101,7 +101,7 @@ def _reply(request: Request, step: Step) -> Reply:
     elif "shell" in step:
         ways = _ways_to_run(step["shell"])
     elif "write" in step:
-        ways = _ways_to_write(step["write"], step.get("content", ""))
+        ways = _ways_to_write(request, step["write"], step.get("content", ""))
     else:
         return Reply(step.get("text", "recovered") * step.get("repeat", 1))
     for name, args in ways.items():
@@ -114,21 +114,31 @@ def _ways_to_run(line: str) -> dict[str, Json | str]:
     # Codex leaves a command running and moves on, unless it is told to wait.
     command = {"cmd": line, "yield_time_ms": 30_000}
     return {
-        "Bash": {"command": line, "description": "scripted"},
+        **{name: {"command": line, "description": "scripted"} for name in ("Bash", "bash", "run_shell_command")},
+        "shell": {"command": line},
         "exec_command": command,
         "exec": f"text(await tools.exec_command({json.dumps(command)}))",
     }
 
 
-def _ways_to_write(path: str, content: str) -> dict[str, Json | str]:
+def _ways_to_write(request: Request, path: str, content: str) -> dict[str, Json | str]:
     lines = "".join(f"+{line}\n" for line in content.splitlines())
     patch = f"*** Begin Patch\n*** Add File: {path}\n{lines}*** End Patch"
+    # Two agents have a tool called `write`, and name its argument differently.
+    key = "filePath" if '"filePath"' in json.dumps(request.tools.get("write")) else "path"
     return {
         "Write": {"file_path": path, "content": content},
+        "write_file": {"file_path": path, "content": content},
+        "write": {key: path, "content": content},
         "apply_patch": patch,
         "exec_command": {"cmd": f"apply_patch <<'EOF'\n{patch}\nEOF"},
         "exec": f"text(await tools.apply_patch({json.dumps(patch)}))",
     }
+
+
+def _frame(event: Json) -> str:
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n"
 
 
 class ModelServer(ThreadingHTTPServer):
@@ -190,13 +200,20 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
-        match self.path.partition("?")[0].rpartition("/")[2]:
+        # Gemini's paths end in `<model>:<action>`.
+        model, _, action = self.path.partition("?")[0].rpartition("/")[2].rpartition(":")
+        match action:
             case "messages":
                 self._answer(parse("anthropic", json.loads(body)))
             case "responses":
                 self._answer(parse("responses", json.loads(body)))
-            case "count_tokens":
-                self._send_json(200, {"input_tokens": INPUT})
+            case "completions":
+                self._answer(parse("chat", json.loads(body)))
+            case "generateContent" | "streamGenerateContent":
+                in_path = {"model": model, "stream": action.startswith("stream")}
+                self._answer(parse("gemini", json.loads(body) | in_path))
+            case "count_tokens" | "countTokens":
+                self._send_json(200, {"input_tokens": INPUT, "totalTokens": INPUT})
             case _:
                 self.do_GET()
 
@@ -213,7 +230,7 @@ class _Handler(BaseHTTPRequestHandler):
             return
         whole, events = render(request, _reply(request, step))
         if request.body.get("stream"):
-            frames = [f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events]
+            frames = [_frame(event) for event in events] + ["data: [DONE]\n\n"] * (request.api == "chat")
             stream = frames[0] if failing else "".join(frames)
             self._send(200, stream, {"content-type": "text/event-stream"}, cut=failing)
         else:

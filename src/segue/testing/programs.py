@@ -42,19 +42,24 @@ class Isolated:
     """An agent program that can reach no account, and so can cost nothing."""
 
     name: str
-    program: Path
+    program: Path | None
+    """None for the `api` agent, which runs in this process."""
     home: Path
     environ: dict[str, str]
     """A whole environment. Use it in place of `os.environ`, never on top of it."""
+    model: str | None = None
+    """The model to ask for, where the agent has no default."""
 
 
 def isolated(name: str, server: ModelServer, home: Path) -> Isolated:
-    """Set up `claude` or `codex` in the scratch folder `home`. It retries no failed model call."""
-    if name not in _WHEELS:
+    """Set up an agent in the scratch folder `home`. It retries no failed model call."""
+    if name not in (*_WHEELS, "api"):
         raise UsageError(f"There is no test program for {name!r}. Choose one of: {', '.join(_WHEELS)}.")
     home = home.resolve()
     for folder in ("bin", "tmp"):
         (home / folder).mkdir(parents=True, exist_ok=True)
+    if name == "api":
+        return Isolated(name, None, home, _bare_environ(home) | _api(server), "anthropic:claude-haiku-4-5")
     program = _link(_bundled(name), home / "bin")
     provider = _claude(server, home) if name == "claude" else _codex(server, home)
     return Isolated(name, program, home, _bare_environ(home) | provider)
@@ -93,6 +98,15 @@ def _bare_environ(home: Path) -> dict[str, str]:
     else:
         path += ["/usr/bin", "/bin"]
     return environ | {"PATH": os.pathsep.join(dict.fromkeys(path))}
+
+
+def _api(server: ModelServer) -> dict[str, str]:
+    return {
+        "ANTHROPIC_BASE_URL": server.url,
+        "ANTHROPIC_API_KEY": "dummy-key-for-tests",
+        "OPENAI_BASE_URL": f"{server.url}/v1",
+        "OPENAI_API_KEY": "dummy-key-for-tests",
+    }
 
 
 def _claude(server: ModelServer, home: Path) -> dict[str, str]:
