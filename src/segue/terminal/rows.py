@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from segue.terminal.outline import Row
@@ -44,6 +45,9 @@ class Layout:
         return [(row.guide, "dim"), state, *crop(name, room), *gauge, (details and f"  {details}", "dim")]
 
     def _gauge(self, span: Span) -> Line:
+        if span.cooldown:
+            left = max(math.ceil(span.cooldown["until"] - self.now), 0)
+            return [(f"  cool-down {duration(left) if left >= 60 else f'{left}s'}", "yellow")]
         if not (steps := progress(span)):
             return []
         done, total = steps

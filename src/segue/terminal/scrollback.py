@@ -18,6 +18,7 @@ class Scrollback:
         self._lines: list[Line] = []
         self._turns: dict[Span, list[Line]] = {}
         self._tools: Counter[Span] = Counter()
+        self._cooldowns: dict[str, float] = {}
         self._speaker: object = None
 
     def tell(self, event: Event, span: Span) -> None:
@@ -26,6 +27,14 @@ class Scrollback:
         if event is span.end:
             if span in self._turns or span.own_error:
                 self._tell_span(span, body(event, span))
+        elif event["type"] == "cooldown":
+            # Now, since the wait may be hours; and once, however many turns share it.
+            if event["until"] and self._cooldowns.get(event["agent"]) != event["until"]:
+                self._cooldowns[event["agent"]] = event["until"]
+                self.add(body(event, span))
+        elif event["type"] == "budget":  # It is no one branch's.
+            if lines := body(event, span):
+                self.add(lines, speaker="budget")
         elif span.kind == "agent" and not event["type"].startswith("question"):
             is_tool = event.get("kind") in ("tool", "edit")
             self._tools[span] += is_tool

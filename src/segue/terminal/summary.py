@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import shlex
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from segue.terminal.text import (
     mark,
     one_line,
     plain,
+    usage_of,
 )
 
 
@@ -65,6 +67,20 @@ def _is_preview(done: Event) -> bool:
     return bool(done.get("dry_run") and done.get("plan"))
 
 
+def _stopped_by_block(done: Event) -> bool:
+    """Whether a `budget` block in the flow stopped the run. Its error gives the place and the figures."""
+    return bool(done["status"] == "stopped" and done.get("error") and not done.get("limit"))
+
+
+def _higher_limit(done: Event) -> str:
+    """Twice the limit, or twice what was spent if that is more."""
+    measure, usage = done["limit"].removeprefix("--max-"), usage_of(done.get("usage"))
+    higher = 2 * max(done["limits"][measure], {"usd": usage.usd, "tokens": usage.tokens}.get(measure) or 0)
+    if measure == "usd":
+        return f"{math.ceil(round(higher * 100, 6)) / 100:.2f}".removesuffix(".00")
+    return str(math.ceil(higher))
+
+
 def _headline(done: Event) -> Line:
     status, run = done["status"], f"run {one_line(done['run_id'])}"
     if _is_preview(done):
@@ -80,7 +96,7 @@ def _totals(done: Event) -> list[Line]:
     steps = f"{reused:,} would be reused" if _is_preview(done) else f"{ran:,} ran, {reused:,} reused"
     spent = cost(done.get("usage"))
     totals = {
-        "Reason": one_line(done.get("reason") or "", 400),
+        "Reason": "" if _stopped_by_block(done) else one_line(done.get("reason") or "", 400),
         "Steps": steps,
         "Usage": f"none now; earlier attempts used {spent}" if spent and done.get("dry_run") else spent,
         "Saved": saved and f"{saved} by reuse",
@@ -151,6 +167,10 @@ def _next(done: Event, shown: bool) -> list[Line]:
 def _commands(done: Event, shown: bool) -> list[tuple[str, ...]]:
     """Each is its purpose, then the words after `segue` less the run's id."""
     commands: list[tuple[str, ...]] = []
+    if done.get("limit"):
+        commands.append(("Raise the limit and go on", "resume", done["limit"], _higher_limit(done)))
+    elif _stopped_by_block(done):
+        commands.append(("Raise that budget in the flow, then go on", "resume"))
     if plan := done.get("plan"):
         flags = plan.get("flags") or ()
         if plan.get("patch") or plan.get("conflicts"):

@@ -111,6 +111,19 @@ def duration(seconds: float) -> str:
     return f"{minutes}m {rest:02}s" if minutes < 60 else f"{minutes // 60}h {minutes % 60:02}m"
 
 
+def amount(measure: str, number: float, *, unit: bool = True) -> str:
+    """So many dollars, seconds, tokens or turns."""
+    if measure == "usd":
+        return f"${number:,.{4 if 0 < number < 0.1 and round(number, 2) != number else 2}f}"
+    if measure == "seconds":
+        return duration(number)
+    return count(round(number), one_line(measure).removesuffix("s")) if unit else f"{round(number):,}"
+
+
+def out_of(measure: str, spent: float, limit: float) -> str:
+    return f"{amount(measure, spent, unit=False)} of {amount(measure, limit)}"
+
+
 def moment(ts: float) -> str:
     """A local time, with the date unless that is today."""
     then = time.localtime(ts)

@@ -46,6 +46,11 @@ class Span:
     activity: str = ""
     corrections: int = 0
     asking: bool = False
+    cooldown: Event | None = None
+    """The `cooldown` event that a turn is waiting out."""
+    fallback: str = ""
+    """The agent that has taken a turn over."""
+    focus: float = 1.0
 
     @property
     def status(self) -> str:
@@ -100,6 +105,8 @@ class Tree:
         self.stopping = ""
         self.plan: Event | None = None
         """The last one that consent was asked for."""
+        self.marks: dict[str, int] = {}
+        """For each measure of the run's own budget, the highest percentage that was announced."""
         self._keep = keep
         self._open: dict[int | None, Span] = {}
 
@@ -123,7 +130,7 @@ class Tree:
     def _start(self, kind: str, event: Event) -> Span:
         span = Span(kind, one_line(event.get("name") or kind), event)
         if kind == "run":
-            self.root, self.stopping, self.plan, self._open = span, "", None, {}
+            self.root, self.stopping, self.plan, self.marks, self._open = span, "", None, {}, {}
             return span
         span.parent = parent = self._open.get(event.get("parent_id"), self.root)
         span.branch = parent.branch
@@ -133,7 +140,7 @@ class Tree:
         return span
 
     def _finish(self, span: Span, event: Event) -> None:
-        span.end, span.text, span.activity = event, "", ""
+        span.end, span.text, span.activity, span.cooldown = event, "", "", None
         if (parent := span.parent) is None:
             return
         del self._open[event["span_id"]], parent.running[event["span_id"]]
@@ -182,6 +189,15 @@ class Tree:
             case "question" | "question_closed", _:
                 span.asking = event["type"] == "question"
                 self.plan = event.get("plan") or self.plan
+            case "cooldown", _:
+                span.cooldown = event if event["until"] else None
+                span.activity = one_line(event["reason"]) if span.cooldown else ""
+            case "fallback", _:
+                span.fallback, span.cooldown, span.text = event["to"], None, ""
+            case "focus", _:
+                span.focus = event["score"]
+            case "budget", _ if event["name"] == "the run":
+                self.marks[event["measure"]] = event["mark"]
             case "restart", _:
                 old, self._open = self.root, {}
                 spent = {name: getattr(old, name) for name in ("ran", "tokens", "usd", "unpriced")}

@@ -16,6 +16,7 @@ from segue.terminal.text import (
     mark,
     moment,
     one_line,
+    out_of,
     quote,
 )
 from segue.terminal.tree import Span, activity
@@ -29,6 +30,11 @@ _CONVERSATIONS = {
     "forked": "the conversation is forked at its last reused turn",
     "rebuilt": "the conversation is rebuilt from the journal's transcript",
 }
+_SIGNALS = {
+    "scope": "It keeps writing outside its scope",
+    "repeat": "It keeps repeating a call, with the same result",
+    "idle": "It keeps spending, with no progress",
+}
 
 
 def facts(span: Span) -> str:
@@ -39,9 +45,13 @@ def facts(span: Span) -> str:
         run = "dry run" if start.get("dry_run") else f"run {one_line(start.get('run_id', ''))}"
         return dotted(run, f"attempt {attempt}" if attempt > 1 else None)
     agent, model = start.get("agent"), end.get("model") or start.get("model")
+    if span.fallback:
+        agent, model = span.fallback, end.get("model")
     reuse = "kept from an earlier version" if end.get("kept") else "reused"
     return dotted(
         agent and one_line(model if model and model.startswith(agent) else f"{agent} {model or ''}"),
+        span.fallback and f"in place of {one_line(start['agent'])}" if start.get("agent") != agent else None,
+        f"focus {span.focus:.0%}" if span.focus <= 0.5 and not end else None,
         "continued" if start.get("continued") else None,
         f"until {moment(start['until'])}" if start.get("until") and not end else None,
         f"exit {end['code']}" if end.get("code") else None,
@@ -112,6 +122,24 @@ def body(event: Event, span: Span, *, verbose: bool = False) -> list[Line]:
             return said("rejected", as_text(event.get("answer", "")), 4, "dim") + errors
         case "conversation":
             return said("notice", _CONVERSATIONS.get(event["how"]) or event["how"], 1, "dim")
+        case "budget" if not _is_overtaken(event):
+            used = out_of(event["measure"], event["spent"], event["limit"])
+            state = "reached its limit" if event["mark"] >= 100 else f"passed {event['mark']}% of its limit"
+            return said("budget", f"{event['name']} has {state}: {used}", 2, "yellow")
+        case "cooldown" if event["until"]:
+            wait = f"{duration(event['until'] - event['ts'])}, until {moment(event['until'])}"
+            return said("cool-down", f"Waiting for {event['agent']} for {wait}: {event['reason']}", 4, "yellow")
+        case "cooldown":
+            return said("cool-down", f"The wait for {event['agent']} is over", 1, "dim")
+        case "fallback":
+            return said("fallback", f"{event['to']} takes over from {event['from']}: {event['reason']}", 4, "yellow")
+        case "focus" if event["action"]:
+            action = "the turn is ended" if event["action"] == "stop" else "it is nudged"
+            return said("focus", f"{_SIGNALS.get(event['signal'], 'It has lost focus')}, so {action}", 2, "yellow")
+        case "focus" if verbose:
+            return said("focus", f"{event['score']:.0%}", 1, "dim")
+        case "advice":
+            return said("advice", event["text"], 6, "yellow")
         case "retry":
             return said("retry", f"{span.name}: {error_text(event['error'])}", 4, "yellow")
         case "log" if verbose or event["level"] != "debug":
@@ -147,6 +175,11 @@ def body(event: Event, span: Span, *, verbose: bool = False) -> list[Line]:
     if output and (verbose or event.get("code") or error) and not repeated:
         lines += said("output", output, 8, "dim", tail=True)
     return lines + said("error", error_text(error), 12, "red") if error else lines
+
+
+def _is_overtaken(budget: Event) -> bool:
+    """One request may pass several marks, and only the highest is worth a line."""
+    return any(budget["mark"] < mark <= 100 * (budget["spent"] / budget["limit"]) for mark in (85, 95, 100))
 
 
 def _where_in_full(span: Span) -> str:
