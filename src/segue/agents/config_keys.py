@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,6 +34,7 @@ def _texts(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(each, str) and each for each in value)
 
 
+_TABLE = Kind("a table", lambda value: isinstance(value, dict))
 _TEXT = Kind("text in quotes", lambda value: isinstance(value, str))
 _NAME = Kind("a name in quotes", lambda value: isinstance(value, str) and bool(value.strip()))
 _TEXTS = Kind('a list of strings, such as ["a", "b"]', _texts)
@@ -60,7 +61,11 @@ _PROFILE = {
 _PRICE = dict.fromkeys(("input", "output", "cache_read", "cache_write"), Kind("a number, 0 or more", _number))
 _FOCUS = dict.fromkeys(("repeats", "idle_tokens", "out_of_scope"), _COUNT)
 _TOP = {"agent": _NAME, "model": _NAME, **LIMITS, "agents": {_ANY: _PROFILE}, "prices": {_ANY: _PRICE}, "focus": _FOCUS}
-_HOMES = {"at the top, before any table": _TOP, "in [agents.NAME]": _PROFILE, "in [focus]": _FOCUS}
+_HOMES: dict[str, Container[str]] = {
+    "at the top, before any table": _TOP,
+    "in [agents.NAME]": _PROFILE,
+    "in [focus]": _FOCUS,
+}
 
 
 def checked(
@@ -72,7 +77,7 @@ def checked(
         kind = known.get(name, known.get(_ANY))
         if kind is None:
             raise UsageError(f"{file}: there is no setting called {dotted(key)}. {_suggestion(key, value, known)}")
-        wanted, fits = kind if isinstance(kind, Kind) else ("a table", lambda value: isinstance(value, dict))
+        wanted, fits = kind if isinstance(kind, Kind) else _TABLE
         if not fits(value):
             raise UsageError(f"{file}: {dotted(key)} must be {wanted}, not {shown(key, value):.60}.")
         if shared and isinstance(kind, Kind) and is_secret(key, value):
@@ -87,7 +92,7 @@ def checked(
 
 def is_secret(key: Key, value: Any) -> bool:
     text = str(value)
-    if key[2:3] == ("env",) and text and not REFERENCE.search(text) and (len(key) == 3 or keys_in({key[-1]: text})):
+    if key[2:3] == ("env",) and text and not REFERENCE.search(text) and keys_in({key[-1]: text}):
         return True
     return looks_like_key(text)
 
@@ -97,10 +102,13 @@ def looks_like_key(text: str) -> bool:
 
 
 def shown(key: Key, value: Any) -> str:
-    """A value as TOML writes it, unless it is a secret."""
+    """A value as TOML writes it, unless it may be a secret."""
     if isinstance(value, dict):
         return "a table"
-    return "(hidden)" if is_secret(key, value) else json.dumps(value, ensure_ascii=False, default=str)
+    literal_variable = key[2:3] == ("env",) and value and not REFERENCE.search(str(value))
+    return (
+        "(hidden)" if literal_variable or is_secret(key, value) else json.dumps(value, ensure_ascii=False, default=str)
+    )
 
 
 def dotted(key: Key) -> str:

@@ -23,6 +23,7 @@ _COMMANDS = {
     "export": "transfer",
     "import": "transfer",
     "clean": "cleaning",
+    "config": "config",
     "doctor": "doctor",
     "demo": "demo",
 }

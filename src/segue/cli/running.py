@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import math
 import os
 import shlex
 import sys
@@ -23,6 +24,28 @@ from segue.flows import BaseFlow, Launch, check_defaults
 from segue.terminal import session
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
+_LIMITS = {
+    "max_usd": (float, "Stop when the run has spent this many dollars, over all its attempts."),
+    "max_tokens": (int, "Stop when it has used this many tokens."),
+    "max_seconds": (float, "Stop when it has worked this long."),
+    "max_turns": (int, "Stop after this many turns. [default: 1000]"),
+}
+
+
+class Limit(click.ParamType[float]):
+    """A finite number above 0. Click's own ranges let `nan` through."""
+
+    name = "N"
+
+    def __init__(self, kind: type[float]) -> None:
+        self._kind = kind
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        with contextlib.suppress(ValueError):
+            if 0 < (number := self._kind(value)) < math.inf:
+                return number
+        wanted = "a whole number above 0, such as 200" if self._kind is int else "a number above 0, such as 2.5"
+        return self.fail(f"{value!r} is not {wanted}.", param, ctx)
 
 
 def shared_options() -> list[click.Parameter]:
@@ -31,7 +54,7 @@ def shared_options() -> list[click.Parameter]:
         option(
             ["--agent"],
             metavar="NAME",
-            help="For agents that name none: claude, codex, or mock for placeholders.",
+            help="For agents that name none: claude, codex, opencode, gemini, api, mock (placeholders) or a profile.",
         ),
         option(["--model"], metavar="NAME", help="For agents that name none."),
         option(["--command"], metavar="PROGRAM", help="Start this in place of the agent's program."),
@@ -40,6 +63,10 @@ def shared_options() -> list[click.Parameter]:
             metavar="ARG",
             multiple=True,
             help="An argument for --command. Repeat for more.",
+        ),
+        *(
+            option([f"--{name.replace('_', '-')}"], type=Limit(kind), help=text)
+            for name, (kind, text) in _LIMITS.items()
         ),
         option(["--dry-run"], is_flag=True, help="Call no agent, run no command, and record nothing."),
         option(["--json", "as_json"], is_flag=True, help="Print only events on stdout, one JSON object a line."),
@@ -186,7 +213,7 @@ def plan_launch(given: dict[str, Any]) -> tuple[Launch, Output]:
     program = given["command"]
     command = program and [os.path.abspath(program) if os.sep in program else program, *given["command_args"]]
     output = Output(**{name: given[name] for name in ("as_json", "verbose", "quiet", "log", "log_format", "report")})
-    names = ("yes", "rewind", "keep_files", "keep_done", "retry_failed", "from_step", "dry_run", "raw")
+    names = ("yes", "rewind", "keep_files", "keep_done", "retry_failed", "from_step", "dry_run", "raw", *_LIMITS)
     outputs = [str(path) for path in output.files.values()]
     options = Options(outputs=outputs, **{name: given[name] for name in names if name in given})
     return Launch({}, None, options, check_defaults(given["agent"], given["model"], command)), output
