@@ -18,7 +18,7 @@ def scratch_state(tmp_path, monkeypatch):
 def here(tmp_path, monkeypatch):
     """An empty working directory, for flows that run in this process."""
     folder = tmp_path / "project"
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     monkeypatch.chdir(folder)
     return folder
 

@@ -13,7 +13,7 @@ from support import of_type
 import segue
 from segue import Usage, agent, flow, parallel
 from segue.agents import answers
-from segue.agents.prices import priced
+from segue.agents.prices import Prices
 from segue.core.journal import Journal
 from segue.core.schemas import Shape
 from segue.core.secrets import Secrets
@@ -152,8 +152,8 @@ class TestTurns:
 
 def test_an_unknown_price_is_not_zero():
     tokens = Usage(1000, 100, cache_read=500, usd=None)
-    assert 0 < priced(tokens, Usage(), "gpt-4o").usd < 0.01
-    assert (priced(tokens, Usage(), "no-such-model") + Usage(usd=1)).usd is None
+    assert 0 < Prices({}).of(tokens, Usage(), "gpt-4o").usd < 0.01
+    assert (Prices({}).of(tokens, Usage(), "no-such-model") + Usage(usd=1)).usd is None
 
 
 @given(st.lists(st.integers(0, 40)))

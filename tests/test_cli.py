@@ -389,7 +389,7 @@ class TestJournal:
         project.segue("run", "flow.py:asks", "--id", "open", expect=4)
         size = self.file(project).stat().st_size
         assert "Nothing to remove" in project.segue("clean").stderr
-        assert project.segue("clean", "--older-than", "0", expect=4).stdout.startswith("r  completed")
+        assert project.segue("clean", "--older-than", "0", expect=4).stdout.startswith("r  to remove: completed")
         project.segue("clean", "--older-than", "0", "--yes")
         assert [line.split()[:2] for line in project.segue("ls").stdout.splitlines()[1:]] == [["open", "waiting"]]
         assert self.file(project).stat().st_size < size / 10

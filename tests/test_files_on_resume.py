@@ -6,7 +6,6 @@ import zipfile
 from pathlib import Path
 
 import pytest
-
 from support import eventually, of_type, posix_only
 
 pytestmark = posix_only
@@ -295,10 +294,18 @@ class TestCommands:
         repo.notes()
         second = repo.segue("fork", "r", "--at", "echo $$ | tee b", "--id", "f").stdout
         assert (second != first, repo.notes(), repo.events(), repo.events("f")[-1]["ran"]) == (True, [], before, 1)
-        repo.segue("clean", "r", "--yes")
+        repo.segue("clean", "r", "--yes", "--unmerged")
         repo.git("gc", "-q", "--prune=now")
         assert repo.segue("resume", "f").stdout == second
-        assert len(repo.git("branch", "--list", "segue/*").split()) == 2
+        assert len(repo.git("branch", "--list", "segue/*").split()) == 1
+
+    def test_a_fork_that_waits_remembers_its_step(self, repo):
+        repo.flow("do('echo x >> a.txt')", JOB)
+        repo.run()
+        repo.segue("fork", "r", "--at", of_type(repo.events(), "command_started")[0]["span_id"], "--id", "f", expect=4)
+        for _ in range(2):
+            repo.segue("resume", "f", "--rewind")
+        assert (len(repo.notes()), repo.read("a.txt").split().count("x")) == (2, 1)
 
     @pytest.fixture
     def clone(self, repo):
@@ -357,9 +364,11 @@ class TestCommands:
         assert "has unmerged work" in repo.segue("clean", "r", "--yes").stdout
         repo.resume()
         repo.put({"a": ""})
-        shown = repo.segue("clean", "r", "--yes").stdout
-        assert (shown.count("stays: not merged"), shown.count("is in the checkout")) == (2, 1)
-        assert len(repo.git("branch", "--list", "segue/*").split()) == 2
+        assert "segue/r/main-" in repo.segue("clean", "r", "--yes").stdout
+        assert len(repo.git("branch", "--list", "segue/*").split()) == 3
+        repo.put({"b": "", "c": ""})
+        assert repo.segue("clean", "r", "--yes").stdout.count("is in the checkout") == 3
+        assert repo.git("branch", "--list", "segue/*") == ""
         assert (repo.git("for-each-ref", "refs/segue"), repo.git("worktree", "list").count("\n")) == ("", 0)
 
     def test_clean_with_unmerged_leaves_nothing_and_spares_a_running_run(self, repo):

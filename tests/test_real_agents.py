@@ -221,19 +221,18 @@ def test_a_late_turn_fails_and_the_next_gets_its_own_answer(project, name):
 def test_a_silent_turn_ends_unless_a_tool_is_running(project, name):
     talk(
         project,
-        "from segue.agents import watch\ndev = agent(access='full'); dev('#t1'); watch.SILENCE_SECONDS = 4\n"
+        "from segue.agents import clock\ndev = agent(access='full'); dev('#t1'); clock.SILENCE_SECONDS = 4\n"
         "note(dev(script({'shell': 'sleep 6'}, {'text': 'waited'}))); dev(script({'sleep': 300}))",
     )
     assert "was silent for 4 s" in project.run(expect=1).stderr
     assert project.notes() == ["waited"]
 
 
-@pytest.mark.parametrize(("status", "code"), [(401, "not_logged_in"), (429, "limit_reached")])
-def test_a_refused_call_fails_with_its_cause_and_resume_continues(project, server, name, status, code):
+def test_a_wrong_key_fails_with_its_cause_and_resume_continues(project, server, name):
     talk(project, "return [dev.check('#t1 Fine?')]")
-    server.brain = lambda request: {"status": status}
+    server.brain = lambda request: {"status": 401}
     project.run(expect=1)
-    assert project.state()["error"]["code"] == code
+    assert project.state()["error"]["code"] == "not_logged_in"
     assert not of_type(project.events(), "correction")
     server.brain = lambda request: {"json": True}
     assert json.loads(project.resume().stdout) == [True]

@@ -3,9 +3,9 @@
 import json
 import os
 import re
+import venv
 
 import pytest
-
 from support import eventually, of_type, posix_only
 
 pytestmark = posix_only
@@ -279,7 +279,7 @@ def fix(prompt):
         repo.flow("with worktree() as tree:\n    sh('echo ours > a.txt; touch b'); crash(); tree.merge()")
         repo.crash()
         repo.put({"a.txt": "theirs"})
-        assert "conflicts with the target in a.txt" in repo.resume(expect=1).stderr
+        assert "conflicts with other changes to a.txt" in repo.resume(expect=1).stderr
         assert (repo.read("a.txt"), repo.read("b")) == ("theirs", None)
         repo.git("checkout", "a.txt")
         repo.resume()
@@ -303,6 +303,20 @@ def fix(prompt):
         )
         assert "was already red" in repo.run(expect=1).stderr
         assert repo.notes() == []
+
+    def test_a_gate_tests_the_merged_code_and_not_an_editable_install_of_the_checkout(self, project):
+        project.repository({"src/calc/__init__.py": "ANSWER = 1\n"})
+        venv.create(project.root / "venv", symlinks=True)
+        (next((project.root / "venv").rglob("site-packages")) / "calc.pth").write_text(f"{project.folder / 'src'}\n")
+        project.env["PATH"] = f"{project.root / 'venv' / 'bin'}:{project.env['PATH']}"
+        project.flow("""
+        with worktree(setup="echo $VIRTUAL_ENV $PIP_PYTHON >> $NOTES") as tree:
+            note(sh("echo ANSWER = 22 > src/calc/__init__.py; python -c 'import calc; print(calc.ANSWER)'").stdout.strip())
+            tree.merge(gate="python -c 'import calc; assert calc.ANSWER == 1'")
+        """)
+        assert "on the merged result" in project.run(expect=1).stderr
+        installs_into, answer, *_ = project.notes()
+        assert (answer, installs_into.count("/worktrees/")) == ("22", 2)
 
     def test_a_test_runs_litter_is_not_merged(self, repo):
         repo.flow("""
@@ -379,6 +393,17 @@ class TestProtect:
     def test_a_change_through_a_shell_is_no_pass(self, project, check, cheat):
         project.repository({"tests/t.txt": "strict\n"}).flow(check, f"CHEAT = {cheat!r}")
         assert re.search(r"rotected files.*tests/", project.run(expect=1).stderr)
+
+    def test_a_branch_gets_no_such_commit_and_a_typo_is_named(self, project):
+        project.repository({"tests/t.txt": ""}).flow(
+            "with worktree(branch='b', protect=['tests', 'tets/**']): sh('echo x > tests/t.txt')"
+        )
+        message = project.run(expect=1).stderr
+        assert ("protected files: tests/t.txt" in message, "'tets/**', which matches no file" in message) == (
+            True,
+            True,
+        )
+        assert project.git("branch", "--list", "b") == ""
 
     def test_the_fixer_is_shown_what_to_put_back(self, project):
         project.repository({"tests/t.txt": "strict\n"}).flow("""

@@ -16,8 +16,14 @@ if TYPE_CHECKING:
     from segue.agents.errors import InvalidAnswer as InvalidAnswer
     from segue.agents.errors import LimitReached as LimitReached
     from segue.agents.errors import NotLoggedIn as NotLoggedIn
+    from segue.agents.errors import OutOfScope as OutOfScope
     from segue.agents.errors import PermissionDenied as PermissionDenied
+    from segue.agents.errors import Stuck as Stuck
+    from segue.agents.errors import TooManyToolCalls as TooManyToolCalls
+    from segue.agents.errors import Unsupported as Unsupported
+    from segue.agents.tools import mcp_server as mcp_server
     from segue.agents.turn import Reply as Reply
+    from segue.core.errors import BudgetExceeded as BudgetExceeded
     from segue.core.errors import JournalError as JournalError
     from segue.core.errors import NotRecordable as NotRecordable
     from segue.core.errors import RunBusy as RunBusy
@@ -26,6 +32,7 @@ if TYPE_CHECKING:
     from segue.core.errors import TimedOut as TimedOut
     from segue.core.errors import UsageError as UsageError
     from segue.core.functions import step as step
+    from segue.core.limiting import budget as budget
     from segue.core.narration import log as log
     from segue.core.narration import phase as phase
     from segue.core.narration import report as report
@@ -58,10 +65,12 @@ else:
     _NAMES = {
         "agents.agent": "Agent agent",
         "agents.errors": "AgentCrashed AgentError AgentMissing ConversationLost InvalidAnswer LimitReached "
-        "NotLoggedIn PermissionDenied",
+        "NotLoggedIn OutOfScope PermissionDenied Stuck TooManyToolCalls Unsupported",
+        "agents.tools": "mcp_server",
         "agents.turn": "Reply",
-        "core.errors": "JournalError NotRecordable RunBusy SegueError StartFailed TimedOut UsageError",
+        "core.errors": "BudgetExceeded JournalError NotRecordable RunBusy SegueError StartFailed TimedOut UsageError",
         "core.functions": "step",
+        "core.limiting": "budget",
         "core.narration": "log phase report",
         "core.parallel": "Failure ParallelFailed Spawned parallel spawn",
         "core.runs": "Run RunUnfinished",

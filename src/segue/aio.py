@@ -21,7 +21,9 @@ from segue.core.parallel import Failure
 from segue.flows import BaseFlow, called_from_script
 
 if TYPE_CHECKING:
+    from segue import budget as budget
     from segue import cwd as cwd
+    from segue import mcp_server as mcp_server
     from segue import phase as phase
     from segue.agents.agent import TurnOptions
     from segue.agents.answers import Validator
@@ -174,6 +176,7 @@ def parallel(
     limit: int = 8,
     errors: Literal["raise", "cancel"] = "raise",
     key: Callable[[Item], object] | None = None,
+    weight: Callable[[Item], float] | None = None,
 ) -> Soon[list[T]]: ...
 @overload
 def parallel(
@@ -183,6 +186,7 @@ def parallel(
     limit: int = 8,
     errors: Literal["collect"],
     key: Callable[[Item], object] | None = None,
+    weight: Callable[[Item], float] | None = None,
 ) -> Soon[list[T | Failure]]: ...
 def parallel(function: Any, items: Any, **options: Any) -> Any:
     """As `segue.parallel`, with a task for each branch."""

@@ -8,10 +8,13 @@ from typing import Any
 
 from segue.agents.driver import (
     Answer,
+    Attachment,
     Conversation,
     Driver,
+    Function,
     Health,
     Host,
+    McpServer,
     Observer,
     Position,
     Request,
@@ -26,10 +29,13 @@ from segue.workspace.protection import left_behind, protected_changes
 
 __all__ = [
     "Answer",
+    "Attachment",
     "Conversation",
     "Driver",
+    "Function",
     "Health",
     "Host",
+    "McpServer",
     "Observer",
     "Position",
     "Request",

@@ -14,6 +14,8 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar
 
+from segue.agents.config import Config
+from segue.agents.config import load as load_config
 from segue.core import source
 from segue.core.attempt import Attempt, Options
 from segue.core.branch import active, current
@@ -84,9 +86,12 @@ class BaseFlow:
             changed = self._remember(attempt, launch.arguments)
             arguments = self._recall(attempt, launch.arguments)
             calls = [self._bind(arguments)]
-            attempt.load(self.file, changed)
+            attempt.config = config = load_config(attempt.cwd)
+            attempt.load(self.file, changed, {name.removeprefix("max_"): each for name, each in config.limits.items()})
             attempt.open_files = _open_files
-            defaults = attempt.setup["defaults"] = _with_defaults(attempt.setup.get("defaults", {}), launch.defaults)
+            defaults = attempt.setup["defaults"] = _with_defaults(
+                attempt.setup.get("defaults", _configured(config)), launch.defaults
+            )
 
             def body() -> Any:
                 # A restart gets new copies, in case the flow changed its arguments.
@@ -200,7 +205,7 @@ class Flow(BaseFlow, Generic[P, T]):
 
         Besides the flow's own arguments, which win where names meet: `id`, `on_event`, `agent`, `model`,
         `command`, and the flags of `segue resume`: `yes`, `keep_done`, `rewind`, `keep_files`, `retry_failed`,
-        `from_step`, `dry_run` and `raw`.
+        `from_step`, `max_usd`, `max_tokens`, `max_seconds`, `max_turns`, `dry_run` and `raw`.
         """
         return self.start(args, keywords, Threads())
 
@@ -219,9 +224,9 @@ def called_from_script() -> bool:
 
 def check_defaults(agent: str | None, model: str | None, command: Sequence[str] | None) -> dict[str, Any]:
     if agent:
-        from segue.agents.registry import check_name
+        from segue.agents.options import named
 
-        check_name(agent)
+        named(None, agent, {})
     if command:
         from segue.workspace.commands import as_argv
 
@@ -244,6 +249,10 @@ def _refuse_unread_flags() -> None:
             words = " ".join(sys.argv)
             print(f"Error: This script does not read {flags[0]}. For Segue's flags: segue run {words}", file=sys.stderr)
             sys.exit(2)
+
+
+def _configured(config: Config) -> dict[str, Any]:
+    return {name: value for name, value in (("agent", config.agent), ("model", config.model)) if value}
 
 
 def _with_defaults(pinned: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

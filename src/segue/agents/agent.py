@@ -3,31 +3,29 @@
 from __future__ import annotations
 
 import copy
-import shlex
+import os
 import threading
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from dataclasses import fields
 from types import TracebackType
 from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
 
-from segue.agents import registry
 from segue.agents.answers import Validator
-from segue.agents.dialogue import Dialogue, Target
-from segue.agents.driver import Access, Settings
-from segue.agents.policy import Policy
+from segue.agents.dialogue import Dialogue
+from segue.agents.driver import Access, Attachment
+from segue.agents.options import Options, in_force, named
+from segue.agents.tools import MAX_FILE_BYTES, Tool, Toolbox, attach
 from segue.agents.turn import Outcome, Reply, Turn
-from segue.core.attempt import Attempt
 from segue.core.branch import Branch, Moment, active, current
 from segue.core.code import Code
 from segue.core.errors import UsageError
+from segue.core.inputs import identify
 from segue.core.runs import BlockRun
 from segue.core.schemas import Shape
 from segue.core.steps import perform
 from segue.core.styles import Style, Threads
 from segue.core.values import dumps
-from segue.core.waits import check_seconds
-from segue.workspace.commands import as_argv, as_environment
-from segue.workspace.directory import StrPath, locate
+from segue.workspace.directory import Directory, StrPath, content_at, locate
 
 T = TypeVar("T")
 MAX_PROMPT_CHARACTERS = 16_000_000
@@ -40,20 +38,30 @@ class TurnOptions(TypedDict, total=False):
     model: str | None
     """For this turn alone."""
     readonly: bool
+    files: Sequence[StrPath]
+    """Images, PDFs or text files to attach."""
     timeout: float | None
 
 
 class Agent:
     """A conversation. It starts at its first turn, and its process ends with its branch or `with` block.
 
-    name: `claude`, `codex` or `mock`. Without one: the run's `--agent`, or else the first that is installed.
+    name: `claude`, `codex`, `opencode`, `gemini`, `acp`, `api`, `mock`, or a profile in the settings. Without one:
+        the run's `--agent`, the configured default, or else the first that is installed.
     command: An argv that replaces the agent's program, for a wrapper. Segue adds its own arguments after it.
     env: Laid over Segue's own environment. The values are kept out of the journal.
-    access: `read` changes nothing. `edit` edits inside `cwd`, and runs the commands that a sandbox confines or
-        `allow` names; the rest is asked of a person, or refused. `full` allows all but plainly destructive ones.
+    access: `read` changes nothing. `edit`, the default, edits inside `cwd`, and runs the commands that a sandbox
+        confines or `allow` names; the rest is asked of a person, or refused. `full` allows all but plainly
+        destructive ones.
     allow: Commands such as "pytest *", and tool names.
-    timeout: Seconds for each turn.
-    retries: How often a bad typed answer is sent back.
+    scope: The only files that it may change, as patterns.
+    tools: Python functions, `mcp_server(...)`, `ask` and "web_search", beside its own. An empty list leaves it none.
+    fallback: Agents, or their names, that take the conversation over when this one is limited or down.
+    timeout: Seconds for each turn: an hour by default.
+    retries: How often a bad typed answer is sent back: twice by default.
+    max_tool_calls: For each turn.
+    focus: Nudge a turn that is going nowhere, and then end it as `Stuck`.
+    concurrency: How many turns this kind of agent may have running in the run: 16 by default.
     """
 
     def __init__(
@@ -64,32 +72,32 @@ class Agent:
         command: Sequence[StrPath] | None = None,
         env: Mapping[str, StrPath] | None = None,
         cwd: StrPath | None = None,
-        access: Access = "edit",
-        allow: Sequence[str] = (),
+        access: Access | None = None,
+        allow: Sequence[str] | None = None,
+        scope: Sequence[StrPath] | None = None,
         instructions: str | None = None,
-        timeout: float = 3600,
-        retries: int = 2,
+        tools: Sequence[Tool] | None = None,
+        fallback: Sequence[str | Agent] | None = None,
+        timeout: float | None = None,
+        retries: int | None = None,
+        max_tool_calls: int | None = None,
+        focus: bool | None = None,
+        concurrency: int | None = None,
     ) -> None:
+        passed = locals()
         if name is not None and " " in str(name):
             raise UsageError(
                 '`agent` takes a name, such as "claude". For a prompt, call what it returns: agent()("...")'
             )
-        if name is not None:
-            registry.check_name(name)
-        if isinstance(command, str):
-            raise UsageError(f"`command` is an argv, never a shell string. Write command={command.split()!r}.")
-        if not isinstance(retries, int) or retries < 0:
-            raise UsageError(f"`retries` is a whole number, 0 or more, not {retries!r}.")
-        check_seconds("timeout", timeout)
-        self._name, self._model, self._instructions = name, model, instructions
-        self._command = tuple(as_argv(command)) if command else None
-        self._env, self._cwd = as_environment(env), cwd
-        self._access, self._allow = access, _checked_allow(access, allow)
-        self._timeout, self._retries = timeout, retries
-        self._dialogue = Dialogue()
+        self._name, self._cwd, self._tools = name, cwd, Toolbox(tools)
+        self._given = {each.name: passed[each.name] for each in fields(Options) if passed.get(each.name) is not None}
         self._maker = active.get()
-        self._home = self._maker and self._maker.site
+        attempt = self._maker.attempt if self._maker else None
+        for each in Options.of(named(attempt, name, self._given)).fallback:  # Mistakes show now, not at 3 a.m.
+            named(attempt, _fallback(each)[0], {})
+        self._home = self._maker.site if self._maker else None
         """An agent that was made in a worktree never works in the checkout."""
+        self._dialogue = Dialogue()
         self._used: Moment | None = None
         self._block: BlockRun | None = None
 
@@ -181,37 +189,51 @@ class Agent:
         name: str | None = None,
         model: str | None = None,
         readonly: bool = False,
+        files: Sequence[StrPath] = (),
         timeout: float | None = None,
     ) -> tuple[Outcome, Turn]:
         branch = current("agent")
+        attempt = branch.attempt
         _check_prompt(prompt)
-        check_seconds("timeout", timeout)
         self._claim(branch)
-        branch.secrets = branch.secrets.adding(self._env)
-        directory, model = locate(branch, self._cwd, self._home), model or self._model
-        access, allow = "read" if readonly else self._access, self._allow
+        given = self._given | {
+            key: value for key, value in (("model", model), ("timeout", timeout)) if value is not None
+        }
+        said, options = Options.of(named(attempt, self._name, given)), in_force(attempt, self._name, given)
+        others = [in_force(attempt, *_fallback(each)) for each in options.fallback]
+        for variables in (self._tools.secrets, *(each.env for each in (options, *others))):
+            branch.secrets = branch.secrets.adding(variables)
+        directory = locate(branch, self._cwd, self._home)
+        attached = _attached(branch, directory, files)
         turn = Turn(
             name=name or prompt,
-            prompt=prompt,
+            prompt=prompt + "".join(each for each in attached if isinstance(each, str)),
+            files=tuple(each for each in attached if not isinstance(each, str)),
             shape=shape,
             validate=validate,
-            retries=self._retries,
-            timeout=timeout or self._timeout,
-            policy=Policy(access, directory.path, allow),
+            readonly=readonly or options.access == "read",
+            options=options,
+            tools=self._tools,
             dialogue=self._dialogue,
             moment=(branch, branch.clock),
-            choose_target=lambda path: self._target(branch.attempt, path, model),
             directory=directory,
+            targets=lambda path: [
+                each.target(attempt, path, self._tools, options.access, options.instructions)
+                for each in (options, *others)
+            ],
         )
         inputs = {
-            "prompt": prompt,
-            "agent": self._name,
-            "model": model,
-            "instructions": self._instructions,
-            "access": access,
-            "allow": sorted(allow),
-            "command": self._command,
-            "env": branch.secrets.fingerprint(self._env),
+            "prompt": turn.prompt,
+            "files": {each.name: identify(each.data) for each in turn.files},
+            "agent": said.agent,
+            "model": said.model,
+            "instructions": said.instructions,
+            "access": "read" if readonly else said.access,
+            "allow": sorted(said.allow),
+            "scope": said.scope is not None and [said.scope],
+            "tools": self._tools.as_input(branch.secrets),
+            "command": said.command,
+            "env": branch.secrets.fingerprint(said.env),
             "directory": directory.name,
             "schema": shape and shape.schema,
         }
@@ -220,18 +242,6 @@ class Agent:
         # Options that are not set leave no trace, so that a new option does not change old turns' inputs.
         turn.inputs = dumps({name: value for name, value in inputs.items() if value})
         return perform(turn, branch), turn
-
-    def _target(self, attempt: Attempt, directory: Path, model: str | None) -> tuple[Target, str | None]:
-        stand_in, defaults = attempt.options.stand_in, attempt.setup.get("defaults", {})
-        name = "scripted" if stand_in else self._name or registry.default_agent(attempt)
-        command = self._command
-        if self._name is None or self._name == defaults.get("agent", self._name):  # A model suits one agent only.
-            model, command = (
-                model or defaults.get("model"),
-                command or tuple(defaults.get("command", ())) or None,
-            )
-        settings = Settings(directory, self._access, self._instructions, command, tuple(sorted(self._env.items())))
-        return Target(name, stand_in or registry.driver(name), settings), model
 
     def _claim(self, branch: Branch) -> None:
         with _claiming:
@@ -259,23 +269,23 @@ def _check_prompt(prompt: object) -> None:
         )
 
 
-def _checked_allow(access: str, allow: Sequence[str]) -> tuple[str, ...]:
-    if access not in ("read", "edit", "full"):
-        raise UsageError(f'`access` is "read", "edit" or "full", not {access!r}.')
-    if isinstance(allow, str):
-        raise UsageError(f"`allow` is a list. Write allow=[{allow!r}].")
-    if access == "read" and not all(str(each)[:1].isupper() and str(each).isalnum() for each in allow):
-        raise UsageError(
-            'With access="read", `allow` can name only tools that read, such as "WebFetch". Drop one of them.'
-        )
-    for pattern in allow:
-        try:
-            words = shlex.split(pattern)
-        except (ValueError, AttributeError):
-            words = []
-        if not words:
-            raise UsageError(f'{pattern!r} in `allow` is not a command. Write it as in a shell, such as "pytest *".')
-    return tuple(pattern.strip() for pattern in allow)
+def _fallback(given: Any) -> tuple[str | None, dict[str, Any]]:
+    """Its name and its options."""
+    if isinstance(given, str):
+        return given, {}
+    if not isinstance(plain := getattr(given, "_plain", given), Agent):  # One from `segue.aio` wraps one of these.
+        raise UsageError(f'A fallback is an agent or its name, such as "codex", not {given!r}.')
+    return plain._name, plain._given
+
+
+def _attached(branch: Branch, directory: Directory, files: Sequence[StrPath]) -> list[Attachment | str]:
+    if isinstance(files, str | os.PathLike):
+        raise UsageError(f"`files` is a list. Write files=[{os.fspath(files)!r}].")
+    paths = [directory.path / each for each in files]
+    try:
+        return [attach(path, content_at(branch, directory, path, MAX_FILE_BYTES + 1)) for path in paths]
+    except OSError as error:
+        raise UsageError(f"{error.filename} cannot be attached: {error.strerror}") from None
 
 
 agent = Agent

@@ -8,14 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from segue.agents.driver import Answer, Conversation, Driver, Position, Request, Settings
 from segue.agents.errors import AgentCrashed, AgentError, ConversationLost
 from segue.agents.registry import RunHost
-from segue.agents.watch import Watch
 from segue.core.branch import Moment
 from segue.core.work import Live
+
+if TYPE_CHECKING:
+    from segue.agents.watch import Watch
 
 RECOVERIES = 2
 """How often a turn is continued after its agent's process dies."""
@@ -44,6 +46,10 @@ class Target(NamedTuple):
     name: str
     driver: Driver
     settings: Settings
+    model: str | None
+    account: str | None
+    """Names its cool-down. A test's stand-in has none, so that its limits are never waited for."""
+    concurrency: int
 
 
 class _Way(NamedTuple):
@@ -58,6 +64,8 @@ class Dialogue:
     def __init__(self, last: Exchange | None = None) -> None:
         self.last = last
         self.conversation_id: str | None = None
+        self.holder: str | None = None
+        """The agent that had its last live turn."""
         self._open: Conversation | None = None
         self._host: RunHost | None = None
         self._settings: Settings | None = None
@@ -101,17 +109,21 @@ class Dialogue:
     def _send(self, target: Target, live: Live, watch: Watch, request: Request, whole: str) -> Answer:
         if live.previous and self._open and not (self._host and self._host.span is live):
             self.abandon()  # This turn was begun in another conversation.
+        if target.name != self.holder:
+            self.abandon()
+        self.holder = target.name
         if target.settings != self._settings:  # It has moved to another directory.
             self.close()
         self._settings = target.settings
         if self._open and self._host:
             if self._host.span is not live:
-                self._host.span, live.saved = live, {"agent": target.name}
+                self._host.span = live
+                _begin(live, agent=target.name)
             return self._turn(self._open, live, watch, request)
         self._host = RunHost(live)
         live.branch.on_close.append(self.close)
         for way in list(self._ways(target.name, live)):
-            live.saved = {"agent": target.name} | ({"retold": True} if _RETELL in way.preface else {})
+            _begin(live, agent=target.name, retold=_RETELL in way.preface)
             try:
                 self._open = target.driver.open(target.settings, self._host, way.start)
                 if way.how:
@@ -141,7 +153,7 @@ class Dialogue:
         everything = _retell(self.last, None)
         # A run that was copied must not go on in a conversation that the original still has.
         copied = live.previous and live.previous.id <= live.branch.attempt.setup.get("copied_at", 0) and not self._head
-        if again and begun["agent"] == agent and not copied:
+        if again and begun.get("agent") == agent and not copied:
             # After a failure, a `finally` may have added turns, so go on from the failure and not from the head.
             failed = live.previous and live.previous.form == "retry" and not self._head
             start = Position(begun["conversation"], begun["turn"] if failed else None)
@@ -155,6 +167,12 @@ class Dialogue:
             start = Position(known.checkpoint["conversation"], known.checkpoint["turn"])
             yield _Way("forked", start, _retell(self.last, known) + again)
         yield _Way("rebuilt" if self.last or again else None, None, everything + again)
+
+
+def _begin(live: Live, **fields: Any) -> None:
+    """Forget where the turn was, and keep the rest of its checkpoint."""
+    place = ("agent", "conversation", "turn", "retold", "start_over")
+    live.saved = {name: value for name, value in (live.saved or {}).items() if name not in place} | fields
 
 
 def _retell(last: Exchange | None, since: Exchange | None) -> str:

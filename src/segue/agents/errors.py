@@ -58,6 +58,24 @@ class PermissionDenied(AgentError):
     code = "permission_denied"
 
 
+class Stuck(SegueError):
+    """Under `focus`, a turn went on going nowhere after it was nudged."""
+
+    code = "stuck"
+
+
+class TooManyToolCalls(SegueError):
+    """A turn passed its `max_tool_calls`."""
+
+    code = "too_many_tool_calls"
+
+
+class OutOfScope(SegueError):
+    """A turn changed files outside its `scope`."""
+
+    code = "out_of_scope"
+
+
 class InvalidAnswer(SegueError):
     """A typed turn still had no valid answer after its corrections."""
 

@@ -2,32 +2,52 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
+from segue.agents.config import Price
 from segue.core.usage import Usage
 
 
-def priced(total: Usage, before: Usage, model: str | None) -> Usage:
-    """A running total with its `usd` filled in, if the model's price is known."""
-    if total.usd is not None:
-        return total
-    if not model or before.usd is None:
-        return total
-    from genai_prices import Usage as Tokens
-    from genai_prices import calc_price
+class Prices:
+    """The user's own, or else those of genai-prices."""
 
-    # Only the increase is priced: some rates depend on the size of a single request.
-    read, written = (
-        max(0, total.cache_read - before.cache_read),
-        max(0, total.cache_write - before.cache_write),
-    )
-    increase = Tokens(
-        input_tokens=max(0, total.input - before.input) + read + written,  # Its count includes cached tokens.
-        cache_read_tokens=read,
-        cache_write_tokens=written,
-        output_tokens=max(0, total.output - before.output),
-    )
-    try:
-        return replace(total, usd=round(before.usd + float(calc_price(increase, model).total_price), 10))
-    except (LookupError, ValueError):
-        return total
+    def __init__(self, own: Mapping[str, Price]) -> None:
+        self._own = own
+
+    def knows(self, model: str) -> bool:
+        return self._cost(Usage(input=1), model) is not None
+
+    def of(self, total: Usage, before: Usage, model: str | None) -> Usage:
+        """A running total with its `usd` filled in, if the model's price is known."""
+        if not model or (total.usd is not None and not self._own_price(model)) or before.usd is None:
+            return total
+        # Only the increase is priced: some rates depend on the size of a single request.
+        counts = ("input", "output", "cache_read", "cache_write")
+        cost = self._cost(Usage(*(max(0, getattr(total, each) - getattr(before, each)) for each in counts)), model)
+        return total if cost is None else replace(total, usd=round(before.usd + cost, 10))
+
+    def _own_price(self, model: str) -> Price | None:
+        """A model may be named with or without its provider."""
+        names = {name.partition(":")[2] or name: price for name, price in self._own.items()} | dict(self._own)
+        return names.get(model) or names.get(model.partition(":")[2])
+
+    def _cost(self, usage: Usage, model: str) -> float | None:
+        if price := self._own_price(model):
+            read, write = (price.input if each is None else each for each in (price.cache_read, price.cache_write))
+            rates = usage.input * price.input + usage.output * price.output
+            return (rates + usage.cache_read * read + usage.cache_write * write) / 1e6
+        from genai_prices import Usage as Tokens
+        from genai_prices import calc_price
+
+        tokens = Tokens(
+            input_tokens=usage.input + usage.cache_read + usage.cache_write,  # Its count includes cached tokens.
+            cache_read_tokens=usage.cache_read,
+            cache_write_tokens=usage.cache_write,
+            output_tokens=usage.output,
+        )
+        provider, _, name = model.partition(":")
+        try:
+            return float(calc_price(tokens, name or model, provider_id=provider if name else None).total_price)
+        except (LookupError, ValueError):
+            return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from segue.core.errors import UsageError
 from segue.core.span import Span
 from segue.workspace import process
 
-REAL = ("claude", "codex")
+REAL = ("claude", "codex", "opencode", "gemini")
 """The agents that may be picked without being named, in order. Never a stand-in."""
 
 
@@ -25,10 +25,10 @@ def _entry_points() -> dict[str, Any]:
     return {point.name: point for point in entry_points(group="segue.drivers")}
 
 
-def check_name(name: object) -> None:
+def check_name(name: object, profiles: Collection[str] = ()) -> None:
     if name not in REAL and name not in (known := _entry_points()):
         raise UsageError(
-            f"There is no agent called {name!r}. Choose one of: {', '.join(sorted(known.keys() - {'demo'}))}."
+            f"There is no agent called {name!r}. Choose one of: {', '.join(sorted({*known, *profiles} - {'demo'}))}."
         )
 
 

@@ -10,17 +10,24 @@ from typing import Any, Self
 
 from segue.agents import answers
 from segue.agents.dialogue import Dialogue, Target
-from segue.agents.driver import Answer, Request
-from segue.agents.errors import AgentError, AgentMissing, InvalidAnswer, PermissionDenied
+from segue.agents.driver import Answer, Attachment, Request
+from segue.agents.errors import AgentError, InvalidAnswer, OutOfScope, PermissionDenied
+from segue.agents.options import Options, config_of
 from segue.agents.policy import Policy
+from segue.agents.relay import Relay
+from segue.agents.tools import Toolbox
 from segue.agents.watch import Watch
 from segue.core.branch import Moment
+from segue.core.errors import SegueError
 from segue.core.recording import Record
 from segue.core.schemas import Shape, example
 from segue.core.usage import Usage
 from segue.core.values import Codec, Text, dumps, loads
 from segue.core.work import Live, Work
 from segue.workspace.directory import Directory
+
+Send = Callable[[str | None], Answer]
+"""Sends a further message, or with None the turn's own."""
 
 
 class Reply(Text):
@@ -64,50 +71,82 @@ class _Codec(Codec):
 class Turn(Work):
     name: str
     prompt: str
+    files: tuple[Attachment, ...]
     shape: Shape | None
     validate: answers.Validator | None
-    retries: int
-    timeout: float
-    policy: Policy
+    readonly: bool
+    options: Options
+    tools: Toolbox
     dialogue: Dialogue
     moment: Moment
-    choose_target: Callable[[Path], tuple[Target, str | None]]
-    """The agent and the model. Called only for a live turn, so that replay needs no agent installed."""
-
     directory: Directory
+    targets: Callable[[Path], list[Target]]
+    """Its agent and then its fallbacks. Called only for a live turn, so that replay needs no agent installed."""
 
     kind = "agent"
     sees_files = True
 
     def __post_init__(self) -> None:
-        self.mode = "read" if self.policy.access == "read" else "write"
+        self.mode = "read" if self.readonly else "write"
         self.follows = self.dialogue.last.step_id if self.dialogue.last else 0
         self.site, self.codec = self.directory.site, _Codec(self.shape)
         self.usage = Usage()
         self._whole = f"{self.prompt}\n\n{answers.instruction(self.shape)}" if self.shape else self.prompt
 
     def starting(self, previous: Record | None) -> dict[str, Any]:
-        begun = previous.checkpoint if previous and not previous.finished else None
-        fields = {"prompt": self.prompt, "continued": bool(begun and not begun.get("start_over"))}
+        begun = (previous.checkpoint if previous and not previous.finished else None) or {}
+        fields = {"prompt": self.prompt, "continued": bool(begun.get("conversation") and not begun.get("start_over"))}
         try:
-            target, model = self.choose_target(self.directory.path)
-        except AgentMissing:  # `run` reports it, as the step's failure.
+            target = self.targets(self.directory.path)[0]
+        except SegueError:  # `run` reports it, as the step's failure.
             return {"agent": None, "model": None} | fields
-        return {"agent": target.name, "model": model} | fields
+        return {"agent": target.name, "model": target.model} | fields
 
     def run(self, live: Live) -> Outcome:
-        path = self.directory.during(live)
-        target, model = self.choose_target(path)
-        watch, began = Watch(live, replace(self.policy, directory=path), self.timeout), time.monotonic()
-        request = Request(self._whole, model, self.mode == "read", self.shape.schema if self.shape else None)
+        attempt, path, options = live.branch.attempt, self.directory.during(live), self.options
+        targets = [self._redirected(live, each) for each in self.targets(path)]
+        given = [f"mcp__{server.name}__*" for server in self.tools.servers] + ["WebSearch"] * self.tools.web_search
+        policy = Policy("read" if self.readonly else options.access, path, [*options.allow, *given])
+        with attempt.budgets.turn(live) as meter:
+            watch = attempt.style.blocking(
+                lambda: Watch(live, policy, options, self.tools, meter, config_of(attempt)), None
+            )
+            try:
+                return self._converse(live, watch, Relay(live, watch, self.dialogue, targets))
+            finally:
+                watch.bounds.release()
 
-        def send(prompt: str) -> Answer:
-            message = replace(request, prompt=prompt)
-            return live.blocking(lambda: self.dialogue.send(target, live, watch, message, self._whole))
+    def _redirected(self, live: Live, target: Target) -> Target:
+        env = self.directory.environment(live, dict(target.settings.env))
+        return target._replace(settings=replace(target.settings, env=tuple(sorted(env.items()))))
+
+    def _converse(self, live: Live, watch: Watch, relay: Relay) -> Outcome:
+        began = time.monotonic()
+        whole = self._whole + (live.blocking(watch.person.earlier_answers) if self.tools.asks else "")
+        request = Request(whole, None, self.readonly, self.shape.schema if self.shape else None, self.files)
+
+        def send(prompt: str | None) -> Answer:
+            message = replace(request, prompt=prompt, files=()) if prompt else request
+            return live.blocking(lambda: relay.send(message, whole))
 
         outcome = self._typed(live, watch, send, self.shape) if self.shape else self._plain(watch, send)
+        if self.options.scope is not None:
+            self._keep_to_scope(live, watch, send)
         outcome.seconds = round(time.monotonic() - began, 3)
         return outcome
+
+    def _keep_to_scope(self, live: Live, watch: Watch, send: Send) -> None:
+        # In the checkout, the edits may be the user's own, and no agent is told to undo those.
+        for tries_left in range(self.options.retries if self.site else 0, -1, -1):
+            if not (strays := live.blocking(watch.bounds.changed_outside)):
+                return
+            problem = f"These changed, outside the scope {self.options.scope}: {', '.join(strays[:50])}"
+            if not tries_left:
+                raise OutOfScope(f"{problem}\nPut them back, or widen `scope`, and resume.")
+            live.emit(
+                "correction", {"attempt": self.options.retries - tries_left + 1, "errors": [problem], "answer": ""}
+            )
+            send(f"{problem}\nPut each back exactly as it was, and delete those that are new.")
 
     def placeholder(self) -> Outcome:
         if not self.shape:
@@ -132,13 +171,13 @@ class Turn(Work):
             return {"usage": asdict(Usage()), "saved": asdict(usage)}
         return {"answer": value and value.text, "model": value and value.model, "usage": asdict(usage)}
 
-    def _plain(self, watch: Watch, send: Callable[[str], Answer]) -> Outcome:
-        answer = send(self._whole)
+    def _plain(self, watch: Watch, send: Send) -> Outcome:
+        answer = send(None)
         return Outcome(_last_text(answer, watch), answer.model)
 
-    def _typed(self, live: Live, watch: Watch, send: Callable[[str], Answer], shape: Shape) -> Outcome:
-        style, validate, prompt = live.branch.attempt.style, self.validate, self._whole
-        for corrections in range(self.retries + 1):
+    def _typed(self, live: Live, watch: Watch, send: Send, shape: Shape) -> Outcome:
+        style, validate, retries, prompt = live.branch.attempt.style, self.validate, self.options.retries, None
+        for corrections in range(retries + 1):
             answer = send(prompt)
             text = _last_text(answer, watch)
             try:
@@ -148,14 +187,14 @@ class Turn(Work):
                 errors = rejection.errors
             else:  # Built anew, so that it equals the replayed value even if the validator changed it.
                 return Outcome(text, answer.model, data=data, value=shape.build(data) if validate else value)
-            if watch.denied or corrections == self.retries:
+            if watch.denied or corrections == retries:
                 break
             live.emit("correction", {"attempt": corrections + 1, "errors": errors, "answer": text})
             prompt = answers.correction(shape, errors)
         live.checkpoint((live.saved or {}) | {"start_over": True}, sync=False)  # Nothing here is worth continuing.
         if watch.denied:
             raise _denied(watch.denied)
-        tries = f"{self.retries + 1} {'tries' if self.retries else 'try'}"
+        tries = f"{retries + 1} {'tries' if retries else 'try'}"
         raise InvalidAnswer(f"No valid answer to {live.name!r} after {tries}: {'; '.join(errors)}", text)
 
 
@@ -163,7 +202,7 @@ def _last_text(answer: Answer, watch: Watch) -> str:
     text = next((message for message in reversed(answer.messages) if message.strip()), "")
     if not text and watch.denied:
         raise _denied(watch.denied)
-    if not (text or watch.used_tools):
+    if not (text or watch.calls):
         raise AgentError("The agent ended its turn with no answer and no action. Resume to try again.")
     return text
 

@@ -1,61 +1,86 @@
-"""Watches one turn: journals what the agent does, judges its requests, and keeps its clocks."""
+"""Watches one turn: journals what the agent does, judges its requests, and ends it when it must end."""
 
 from __future__ import annotations
 
-import itertools
+import contextlib
 import threading
-import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from segue.agents.bounds import Bounds
+from segue.agents.clock import Clock
+from segue.agents.config import Config
 from segue.agents.driver import Answer, Conversation, Position, Request, ToolCall
-from segue.agents.errors import AgentError
+from segue.agents.errors import AgentError, Stuck, TooManyToolCalls
+from segue.agents.focus import Focus
+from segue.agents.person import Person
 from segue.agents.policy import Policy
-from segue.agents.prices import priced
-from segue.core.errors import Stopped, TimedOut
-from segue.core.questions import Question
+from segue.agents.prices import Prices
+from segue.agents.tools import ASK, Toolbox
+from segue.core.budgets import Meter
+from segue.core.errors import UsageError
 from segue.core.usage import Usage
 from segue.core.work import Live
+from segue.workspace.tracker import track
 
-SILENCE_SECONDS = 600.0
+if TYPE_CHECKING:
+    from segue.agents.dialogue import Target
+    from segue.agents.options import Options
+
 _TICK_SECONDS = 0.1
 _LONGEST_DETAIL = 4000
+_WRAP_UP = "The budget for this work is nearly spent. Start nothing new: finish what you can, and give your answer now."
 
 
 class Watch:
     """The `Observer` of a turn, its corrections and recoveries included."""
 
-    def __init__(self, live: Live, policy: Policy, timeout: float) -> None:
+    def __init__(
+        self, live: Live, policy: Policy, options: Options, tools: Toolbox, meter: Meter, config: Config
+    ) -> None:
         self.denied: str | None = None
         """The last request refused since the last message was sent."""
-        self.used_tools = False
-        self._live, self._policy, self._timeout = live, policy, timeout
-        # A monotonic clock stands still while the machine sleeps.
-        self._began = self._heard = time.monotonic()
-        self._asking = False
-        self._late: str | None = None
-        self._tools: set[str] = set()
+        self.calls = 0
+        self.bounds, self.person = Bounds(live, policy.directory, options.scope), Person(live, self.paused)
+        self._live, self._policy, self._options, self._tools, self._meter = live, policy, options, tools, meter
+        self._clock, self._prices = Clock(options.timeout), Prices(config.prices)
+        self._states_cost = False
+        self._running: dict[str, ToolCall] = {}
         self._earlier = self._this_message = Usage()
         self._unsent: list[str] = []
+        self._advice: list[str] = []
+        self._told_to_wrap_up = False
         self._lock = threading.Lock()
-        self._approvals = itertools.count(1)
+        tracker = track(live.branch.attempt)
+        self._focus = (
+            Focus(live, config.focus, lambda: tracker.glance(live), self._advice.append) if options.focus else None
+        )
+
+    def serve(self, target: Target) -> None:
+        """The next message goes to this agent."""
+        self._states_cost = getattr(target.driver, "states_cost", False)
+        self.using(target.model)
 
     def send(self, conversation: Conversation, request: Request) -> Answer:
-        self.denied, self._heard = None, time.monotonic()
-        self._earlier, self._this_message = self._live.usage, Usage()
-        self._tools.clear()
-        try:
-            with self._timing(conversation):
-                return conversation.turn(request, self)
-        except AgentError:
-            if self._late:
-                raise TimedOut(self._late) from None
-            raise
+        self._end_if_due()
+        self.denied, self._earlier, self._this_message = None, self._live.usage, Usage()
+        self._clock.heard()
+        self._running.clear()
+        with self._timing(conversation):
+            answer = conversation.turn(request, self)
+        if isinstance(self._live.ending, Stuck | TooManyToolCalls):  # Whatever it said last, that is no success.
+            raise self._live.ending
+        self._check_counted(answer.model)
+        return answer
 
     @property
     def interrupted(self) -> bool:
-        return bool(self._late) or self._live.halted
+        return self._live.halted
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        with self._clock.paused(), self._live.branch.attempt.budgets.not_counting(self._live.branch):
+            yield
 
     # The Observer
 
@@ -63,13 +88,21 @@ class Watch:
         place = {"conversation": position.conversation, "turn": position.turn}
         self._live.checkpoint((self._live.saved or {}) | place, sync=position.turn is None)
 
+    def using(self, model: str | None) -> None:
+        if model and not self._states_cost and self._meter.counts("usd") and not self._prices.knows(model):
+            raise _unpriced(model)
+
     def text(self, delta: str) -> None:
         with self._lock:
             self._unsent.append(delta)
 
     def tool_started(self, id: str, call: ToolCall) -> None:
-        self._tools.add(id)
-        self.used_tools = True
+        self._running[id] = call
+        self.calls += 1
+        if self._options.max_tool_calls is not None and self.calls > self._options.max_tool_calls:
+            self._live.ending = TooManyToolCalls(f"The turn has made its {self._options.max_tool_calls} tool calls.")
+        self._meter.tool_started()
+        self._end_if_due()
         if call.kind == "edit":
             base = self._policy.directory
             self._progress(
@@ -78,60 +111,74 @@ class Watch:
         else:
             self._progress("tool", tool=call.name, detail=self._detail(call))
 
+    def tool_ended(self, id: str, result: str = "") -> None:
+        self._meter.tool_ended()
+        if (call := self._running.pop(id, None)) and self._focus:
+            self._focus.called(call, result)
+
     def call(self, name: str, arguments: Mapping[str, Any]) -> tuple[str, bool]:
-        return f"There is no tool {name}.", True
+        self._end_if_due()
+        if name != ASK.name or not self._tools.asks:
+            return self._tools.call(self._live.branch.attempt, name, arguments)
+        if not (question := str(arguments.get("question", "")).strip()):
+            return "The question is empty.", True
+        if (answer := self.person.answers(question)) is None:
+            raise AgentError("The turn waits for a person.")
+        return answer, False
 
     def advice(self) -> str | None:
-        return None
-
-    def using(self, model: str | None) -> None:
-        pass
-
-    def tool_ended(self, id: str, result: str = "") -> None:
-        self._tools.discard(id)
+        if self._meter.should_wrap_up() and not self._told_to_wrap_up:
+            self._told_to_wrap_up = True
+            self._advice.append(_WRAP_UP)
+        text, self._advice[:] = "\n".join(self._advice), []
+        if text:
+            self._live.emit("advice", {"text": text})
+        return text or None
 
     def spent(self, total: Usage, model: str | None) -> None:
-        self._this_message = priced(total, self._this_message, model)
+        self._this_message = self._prices.of(total, self._this_message, model)
         self._live.spent(self._earlier + self._this_message)
+        self._meter.report(self._live.usage)
 
     def notice(self, message: str) -> None:
         self._progress("notice", text=message)
 
     def frame(self, direction: str, frame: Mapping[str, Any]) -> None:
         if direction == "in":
-            self._heard = time.monotonic()
+            self._clock.heard()
         if self._live.branch.attempt.options.raw:
             self._live.emit("raw", {"direction": direction, "frame": frame})
 
     def veto(self, call: ToolCall) -> str | None:
-        return self._refuse(call, self._policy.forbids(call))
+        self._end_if_due()
+        reason = self._policy.forbids(call)
+        if call.kind == "edit" and not reason:
+            if (reason := self.bounds.outside(call.paths)) and self._focus:
+                self._focus.strayed()
+            reason = reason or self.bounds.hold(call.paths)
+        return self._refuse(call, reason)
 
     def approve(self, call: ToolCall) -> str | None:
         if (reason := self.veto(call)) or self._policy.permits(call):
             return reason
-        if not self._live.branch.attempt.attended:
-            return self._refuse(call, "The flow's `allow` list does not cover this, and nobody is there to approve it.")
-        return self._refuse(call, None if self._ask(call) else "The user did not approve this.")
+        return self._refuse(call, self.person.approves(call))
 
     # Private
 
-    def _ask(self, call: ToolCall) -> bool:
-        def pause(seconds: float) -> None:
-            if self._live.halted:
-                raise Stopped
-            time.sleep(seconds)
+    def _end_if_due(self) -> None:
+        """Only between requests. One that is under way is paid for, and may be the one with the answer."""
+        if self._live.ending or self._meter.is_over():
+            raise AgentError("The turn was ended.")  # The step puts `ending` in its place.
 
-        text = f"Let the agent use {call.name}?\n{call.detail or ', '.join(map(str, call.paths))}"
-        question = Question(f"{self._live.id}.{next(self._approvals)}", text, {"type": "boolean"})
-        self._asking, asked = True, time.monotonic()
-        try:
-            return question.put(self._live, pause, lasting=False) is True
-        except Stopped:
-            return False
-        finally:
-            self._heard = time.monotonic()
-            self._began += self._heard - asked
-            self._asking = False
+    def _check_counted(self, model: str | None) -> None:
+        """Unknown is not zero. Where that shows only after a turn, no second one goes uncounted."""
+        usage, limited = self._this_message, self._meter.counts("usd") or self._meter.counts("tokens")
+        if limited and not usage.tokens and not self._states_cost:
+            raise UsageError(
+                "This agent reports no usage, so dollars and tokens cannot be limited. Limit turns or seconds."
+            )
+        if usage.usd is None and self._meter.counts("usd"):
+            raise _unpriced(model or "the agent's model")
 
     def _refuse(self, call: ToolCall, reason: str | None) -> str | None:
         if reason:
@@ -154,15 +201,16 @@ class Watch:
             if cut:
                 self._live.emit("agent_progress", {"kind": "text", "text": text[:cut]})
 
-    @contextmanager
+    @contextlib.contextmanager
     def _timing(self, conversation: Conversation) -> Iterator[None]:
         ended = threading.Event()
 
         def keep_time() -> None:
             while not ended.wait(_TICK_SECONDS):
                 self._show_text(all=False)
-                self._late = self._overdue()
-                if self.interrupted:
+                if late := self._clock.overdue(bool(self._running)):
+                    self._live.ending = self._live.ending or late
+                if self.interrupted or (self._running and self._meter.is_over()):
                     conversation.interrupt()
                     return
 
@@ -175,12 +223,9 @@ class Watch:
             keeper.join()
             self._show_text(all=True)
 
-    def _overdue(self) -> str | None:
-        now = time.monotonic()
-        if self._asking:
-            return None
-        if now - self._began > self._timeout:
-            return f"The turn passed its limit of {self._timeout:g} s. Raise `timeout=`, and resume to continue it."
-        if now - self._heard > SILENCE_SECONDS and not self._tools:
-            return f"The agent was silent for {SILENCE_SECONDS:g} s with no tool running. Resume to continue the turn."
-        return None
+
+def _unpriced(model: str) -> UsageError:
+    return UsageError(
+        f"The price of {model} is unknown, so a limit in dollars cannot be kept. Give its price in segue.toml, "
+        f'under [prices."{model}"], or limit tokens instead.'
+    )

@@ -30,13 +30,13 @@ def diff(run_id: str | None, step: str | None, stat: bool) -> None:
         patches = []
         for past, patch in stored.diffs(*options):
             where = f", on the branch {past.kept['branch']}" if past.kept else ""
-            title = (
-                f"Not merged: {past.label}{where}"
-                if past.is_worktree
-                else ""
-                if past.id == PROJECT
-                else f"In {past.id}"
-            )
+            title = "" if past.id == PROJECT else f"In {past.id}"
+            if past.is_worktree:
+                title = (
+                    f"On the branch {past.label}"
+                    if past.label in stored.ledger.branches
+                    else f"Not merged: {past.label}{where}"
+                )
             patches.append((title, patch))
     if not any(patch for _, patch in patches):
         reason = "" if stored.ledger.sites else " It took no snapshots: it ran outside git, or only @step functions."

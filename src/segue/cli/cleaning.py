@@ -97,18 +97,17 @@ def _of_run(journal: Journal, run: RunRow, unmerged: bool) -> Iterator[Item]:
     status, stored = journal.status(run), StoredRun(journal, run)
     with journal.lock(run).owning(run.id):
         unsaved = stored.unsaved()
-    if unsaved and not unmerged:
-        yield Item(f"{run.id}  stays, as it has unmerged work in {unsaved[0]}. Resume it, or add --unmerged.")
-        return
     branches = list(stored.kept_branches())
-    going = [(store, name) for store, name, merged in branches if merged or unmerged]
+    if (work := [*map(str, unsaved), *(name for _, name, merged in branches if not merged)]) and not unmerged:
+        yield Item(f"{run.id}  stays, as it has unmerged work in {', '.join(work[:3])}. To remove that too: --unmerged")
+        return
 
     def remove() -> None:
         lock = journal.lock(run)
         with lock.owning(run.id):
             if journal.run(run.id).attempts != run.attempts:
                 raise RunBusy(f"Run {run.id} has been resumed meanwhile, so it stays.")
-            for store, name in going:
+            for store, name, _ in branches:
                 store.delete_branch(name)
             for path in [*stored.home.glob("*"), stored.home]:
                 pool.remove(path)
@@ -118,18 +117,15 @@ def _of_run(journal: Journal, run: RunRow, unmerged: bool) -> Iterator[Item]:
             lock.discard()
 
     day = time.strftime("%Y-%m-%d", time.localtime(run.updated))
-    yield Item(f"{run.id}  {status}, last active {day}{', with its snapshots' if stored.ledger.sites else ''}", remove)
+    yield Item(
+        f"{run.id}  to remove: {status}, last active {day}{', with its snapshots' if stored.ledger.sites else ''}",
+        remove,
+    )
     for path in sorted(stored.home.glob("*")):
         if not path.name.startswith(pool.SPARE):
             yield Item(f"  worktree {path}{', with UNMERGED work' if path in unsaved else ''}")
     for _, name, merged in branches:
-        fate = (
-            ", whose work is in the checkout"
-            if merged
-            else ", with UNMERGED work"
-            if unmerged
-            else " stays: not merged"
-        )
+        fate = ", whose work is in the checkout" if merged else ", with UNMERGED work"
         yield Item(f"  branch {name}{fate}")
 
 

@@ -32,7 +32,7 @@ def fork(run_id: str, step: str, new_id: str | None, **given: Any) -> None:
         at = Recording.load(journal, run, False).find(step).id
         launch, output = running.plan_launch(given | {"from_step": at, "yes": not given["keep_done"]})
         if not launch.options.dry_run:  # A preview is that of resuming the old run from there.
-            run = copying.fork(journal, run, new_id or home.new_run_id(run.flow))
+            run = copying.fork(journal, run, new_id or home.new_run_id(run.flow), at)
             click.echo(f"Forked {run_id} as {run.id}", err=True)
         folder = journal.folder
     running.resume_run(run.id, launch, output, folder)

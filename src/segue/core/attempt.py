@@ -6,14 +6,16 @@ import contextlib
 import itertools
 import os
 import threading
-from collections.abc import Callable, Hashable
+import time
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from segue.core import home, questions, resume, source
 from segue.core.branch import Branch
-from segue.core.errors import JournalError, SegueError, Stopped, UsageError, Waiting
+from segue.core.budgets import MEASURES, Budgets, checked_limits
+from segue.core.errors import BudgetExceeded, JournalError, SegueError, Stopped, UsageError, Waiting
 from segue.core.events import EventLog
 from segue.core.failures import Handlers, describe_error
 from segue.core.files import Files
@@ -77,6 +79,9 @@ class Attempt:
         self.is_flow = True
         self.attended = False
         """Whether a person is there to answer."""
+        self.config: object = None
+        """The user's settings, which are not the core's to read."""
+        self.budgets = Budgets(self, {})
         self.replay: Replay | None = None
         self.files: Files | None = None
         self.open_files: Callable[[Attempt], object] | None = None
@@ -105,11 +110,15 @@ class Attempt:
 
     # Life
 
-    def load(self, file: str | None, changed_arguments: list[str]) -> None:
-        """Read what earlier attempts recorded."""
+    def load(self, file: str | None, changed_arguments: list[str], limits: Mapping[str, float]) -> None:
+        """Read what earlier attempts recorded. `limits` apply where no flag, now or earlier, says otherwise."""
+        flags = checked_limits({each: getattr(self.options, f"max_{each}") for each in MEASURES})
+        self.setup["limits"] = self.setup.get("limits", {}) | flags
+        self.budgets = Budgets(self, {**limits, **self.setup["limits"]})
         if self.first_seq:
             self.replay = resume.first_replay(self, *self._stored, changed_arguments, file)
             self._spent, self._memory = self.replay.recording.usage, self.replay.recording.memory
+            self.budgets.load(self.replay.recording, first=True)
             self._start_over()
         elif self.options.from_step is not None:
             raise UsageError(f"Run {self.run.id} has no steps yet, so there is none to run again.")
@@ -120,6 +129,7 @@ class Attempt:
         self.journal.sql("DELETE FROM questions WHERE run = ? AND answer IS NULL", self.run.number)
         self.journal.update(self.run, status="running", attempts=self.number, stop=0, setup=self.setup)
         fields = {"attempt": self.number, "dry_run": self.dry_run, "usage": asdict(self.usage)}
+        fields["limits"] = self.budgets.run.limits
         self.root.span = self.span = Span(self.root, "run", self.run.flow, fields | described)
         self._ticker = threading.Thread(target=self._tick, name="segue-journal", daemon=True)
         self._ticker.start()
@@ -163,7 +173,8 @@ class Attempt:
         except (SegueError, OSError, Stopped) as failure:  # Work that could not be put away is not done.
             error = self.root.error = error or failure
         self.outcome = fields = self._conclude(error) | kept
-        if fields["status"] == "failed" and error:
+        self.budgets.note_clocks()
+        if error and status_of(error) == "failed":
             self.span.emit("escaped", None, key="escaped", form="run", body=dumps(self.handlers.escape(error)))
         if not error:  # Consent was for this edit, and the edit is taken.
             self.setup |= {"edits": {}, "grant": {"kept_through": self.setup.get("grant", {}).get("kept_through", 0)}}
@@ -194,7 +205,7 @@ class Attempt:
     def save(self, **setup: Any) -> None:
         with self._lock:
             self.setup |= setup
-            self.journal.update(self.run, setup=self.setup)
+            self.journal.update(self.run, setup=dict(self.setup))
 
     def shared(self, key: Hashable, make: Callable[[], C]) -> C:
         """One object for each key, closed when the attempt ends."""
@@ -285,6 +296,7 @@ class Attempt:
             self.span.emit("restart", {"reason": self.restart})
             self.flush()
             self.replay, self.restart = resume.replay_again(self), None
+            self.budgets.load(self.replay.recording, first=False)
         except BaseException as error:
             root.error = root.halt or error
             return False
@@ -293,6 +305,9 @@ class Attempt:
 
     def _conclude(self, error: BaseException | None) -> dict[str, Any]:
         status = "partial" if not error and self.collected else status_of(error)
+        measure, reason = self.budgets.reached or (None, self._stop_reason)
+        if isinstance(error, BudgetExceeded):
+            status, measure, reason = "stopped", None, str(error)
         holding = self.replay and self.replay.consent.holding and (self.dry_run or status == "waiting")
         open_questions = []
         with contextlib.suppress(JournalError):
@@ -307,15 +322,22 @@ class Attempt:
             "failures": [{"name": name, "error": describe_error(each)} for name, each in self.collected],
             "questions": open_questions,
             "plan": self.replay.consent.plan() if self.replay and holding else None,
-            "reason": self._stop_reason if status == "stopped" else None,
+            "reason": reason if status == "stopped" else None,
+            "limit": f"--max-{measure}" if measure and status == "stopped" else None,
+            "limits": self.budgets.run.limits,
             "dry_run": self.dry_run,
         }
 
     def _tick(self) -> None:
         """Write what nobody had to wait for, such as streamed text, and hear `segue stop`."""
-        usage = self.usage
+        usage, then, ticks = self.usage, time.monotonic(), itertools.count()
         while not self._ended.wait(_TICK_SECONDS):
             try:
+                before, then = then, time.monotonic()
+                self.budgets.tick(then - before)
+                if next(ticks) % 20 == 0 and self.budgets.is_timed:  # So that a kill gives back a second at most.
+                    self.budgets.note_clocks()
+                    self.save()
                 self.log.flush()
                 if self.journal.sql("SELECT stop FROM runs WHERE number = ?", self.run.number) == [(1,)]:
                     self.stop("asked to by `segue stop`")

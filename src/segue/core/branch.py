@@ -15,6 +15,7 @@ from segue.core.secrets import Secrets
 
 if TYPE_CHECKING:
     from segue.core.attempt import Attempt
+    from segue.core.budgets import Budget
     from segue.core.files import Site
     from segue.core.span import Span
     from segue.core.styles import Waker
@@ -56,7 +57,7 @@ def not_awaited(name: str) -> UsageError:
 class Branch:
     # Slots, because a run may open a million of these.
     __slots__ = (
-        *("attempt", "parent", "id", "name", "traits", "span", "live", "owner", "secrets", "site", "needs"),
+        *("attempt", "parent", "id", "name", "traits", "span", "live", "owner", "secrets", "site", "needs", "budgets"),
         *("history", "place", "results", "first_results", "fresh", "_counts", "clock", "opened_at", "joined_by"),
         *("node", "is_new", "diverged", "refused", "partial", "keepable", "handling", "unawaited", "forgotten"),
         *("children", "unjoined", "waiters", "on_close", "halt", "unwinding", "closing", "done", "value", "error"),
@@ -73,6 +74,9 @@ class Branch:
         """Where it works, if not in the run's own directory."""
         self.needs: tuple[Callable[[Live], None], ...] = parent.needs if parent else ()
         """What must be ready before one of its steps runs live, such as a service."""
+
+        self.budgets: tuple[Budget, ...] = parent.budgets if parent else ()
+        """Those of the blocks around it, outermost first."""
 
         # What happened before now.
         self.history: History = parent.history.fork() if parent else History(attempt.stretches)

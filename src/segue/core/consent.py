@@ -96,6 +96,10 @@ class Consent:
         agreed = all(map(self._allows, earlier)) and (self.grant.through or not self._dropped)
         return bool(agreed and self.grant.files in choices.values()) or self._ask(branch, choices)
 
+    def blame(self, change: Change) -> None:
+        """Name a cause outside the flow."""
+        self._changes[change], self.outside = None, True
+
     def protect(self, records: Iterable[Record]) -> None:
         """Take these out of the grant."""
         self._protected.update(record.id for record in records)

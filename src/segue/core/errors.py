@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 
 class SegueError(Exception):
     """The base of every error that Segue raises. `code` is stable; the message is for people."""
@@ -37,6 +39,14 @@ class TimedOut(SegueError):
     """A turn, command or question passed its time limit."""
 
     code = "timed_out"
+
+
+class BudgetExceeded(SegueError):
+    """A `budget` block, or a branch's share of one, has reached its limit."""
+
+    code = "budget_exceeded"
+    exceptions: Sequence[Exception] = ()
+    """Those of the branches, where it ended several of a `parallel`."""
 
 
 class StartFailed(SegueError):

@@ -11,7 +11,9 @@ from typing import Any, Generic, Literal, TypeVar, overload
 
 from segue.core import failures
 from segue.core.branch import Branch, current
-from segue.core.errors import Cancelled, NotRecordable, SegueError, Unwind, UsageError
+from segue.core.budgets import Share, Shares, checked_limits
+from segue.core.errors import BudgetExceeded, Cancelled, NotRecordable, SegueError, Unwind, UsageError
+from segue.core.explain import Change
 from segue.core.inputs import digest, identify
 from segue.core.span import Span
 from segue.core.values import Codec, annotation, dumps
@@ -91,6 +93,7 @@ def parallel(
     limit: int = 8,
     errors: Literal["raise", "cancel"] = "raise",
     key: Callable[[Item], object] | None = None,
+    weight: Callable[[Item], float] | None = None,
 ) -> list[T]: ...
 @overload
 def parallel(
@@ -100,6 +103,7 @@ def parallel(
     limit: int = 8,
     errors: Literal["collect"],
     key: Callable[[Item], object] | None = None,
+    weight: Callable[[Item], float] | None = None,
 ) -> list[T | Failure]: ...
 def parallel(
     function: Callable[[Item], Any],
@@ -108,18 +112,23 @@ def parallel(
     limit: int = 8,
     errors: str = "raise",
     key: Callable[[Item], object] | None = None,
+    weight: Callable[[Item], float] | None = None,
 ) -> list[Any]:
     """Run `function(item)` for each item in its own branch, `limit` at a time. Results are in input order.
 
     When an item fails, `errors="raise"` lets the others finish and raises `ParallelFailed`; `"cancel"` stops
     them first; `"collect"` returns a `Failure` in its place, and the run ends `partial`.
+    With `weight`, the items share the budget around them by it, and what one leaves goes to the others.
     """
     parent = current("parallel")
     parent.check()
     task = _Task(function, "parallel")
     listed = _checked(items, limit, errors)
     keys = listed if key is None else [key(item) for item in listed]
+    weights = [checked_limits({"`weight`": weight(item)}).get("`weight`", 1) for item in listed] if weight else []
     group = _Group(parent, task, listed, keys, limit, errors)
+    if weights:
+        group.share(weights)
     place = parent.place
     try:
         results = group.run()
@@ -196,7 +205,9 @@ class _Task:
             return None
         marks, results, text = body.split(" ", 2)
         files = branch.attempt.files
-        if files and any(files.doubts(branch, record, None) for record in node.records()):
+        doubts = (files.doubts(branch, record, None) for record in node.records()) if files else ()
+        if doubt := next(filter(None, doubts), None):
+            replay.consent.blame(Change(branch.name, f"it cannot be kept, as {doubt}"))
             return None
         try:
             value = self._codec.decode(form, text)
@@ -230,8 +241,14 @@ class _Group:
             child = parent.open(task.id, identity, _brief(key, len(self._items)))
             child.handling = handling
             self._items[child] = item
-        self._running: set[Branch] = set()
         self._cancelled = False
+
+    def share(self, weights: list[float]) -> None:
+        budgets = self._parent.attempt.budgets
+        shares = Shares(budgets.chain(self._parent))
+        for child, weight in zip(self._items, weights, strict=True):
+            budgets.open(child, Share(child, weight, shares))
+            child.on_close.append(functools.partial(budgets.close, child))
 
     def run(self) -> list[Any]:
         parent, branches = self._parent, list(self._items)
@@ -306,7 +323,12 @@ class _Group:
                 for child, each in failed.items()
             ]
             message = f"{len(failed)} of {len(self._items)} items of {self._task.name} failed:{''.join(lines)}"
-            error = ParallelFailed(message, list(failed.values()))
+            error: SegueError = ParallelFailed(message, list(failed.values()))
+            if all(isinstance(each.error, BudgetExceeded) for each in failed.values()):  # As the block's owner expects.
+                error = BudgetExceeded(
+                    f"{next(iter(failed.values())).error}, with {len(failed)} items of {self._task.name} unfinished"
+                )
+                error.exceptions = [each.error for each in failed.values()]
             failures.blame(error, self._span.id)
             raise error
         for child, failure in failed.items():

@@ -50,8 +50,9 @@ class Question:
             span.emit("question", fields)
             attempt.flush()
             try:
-                while (answer := given()) is NO_ANSWER and attempt.attended and not expired():
-                    pause(0.05)
+                with attempt.budgets.not_counting(span.branch):
+                    while (answer := given()) is NO_ANSWER and attempt.attended and not expired():
+                        pause(0.05)
             except BaseException:
                 self._close(span, NO_ANSWER, keep=lasting)
                 raise

@@ -104,7 +104,7 @@ class Recording:
 
     def find(self, step: str | int) -> Record:
         """The step with this id, or the only one with this name."""
-        wanted = str(step).removeprefix("#")
+        wanted = str(step).removeprefix("#").removeprefix("$ ")
         found = [each for each in self.by_key.values() if wanted in (str(each.id), each.name)]
         if len(found) == 1:
             return found[0]

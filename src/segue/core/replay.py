@@ -30,7 +30,7 @@ class Replay:
         """Steps that gave way while the run was holding. They are not retired yet."""
         self._pinned = pinned
         self._reason = ""
-        self._lock = threading.Lock()
+        self._lock, self._retiring = threading.Lock(), threading.Lock()
 
     def may_reuse(self, branch: Branch, record: Record, work: Work) -> bool:
         if record.id == self.redo or (work.fresh and record.id not in self._pinned):
@@ -80,6 +80,10 @@ class Replay:
         rewind = files.rewind(branch, list(self.put_off.values()))
         if not self.consent.agrees_to(branch, rewind):
             return False
+        # A person may have edited the same files while they were being asked.
+        rewind = files.rewind(branch, list(self.put_off.values()))
+        if not self.consent.agrees_to(branch, rewind):
+            return False
         grant = self.consent.grant
         rewind.carry_out(branch, grant.files == "keep", lambda: self._record(branch, rewind.records, self._reason))
         if grant.through:  # What depended on these may be from this attempt too.
@@ -126,23 +130,29 @@ class Replay:
         self._retire(branch, doomed, why, nodes)
 
     def _retire(self, branch: Branch, doomed: list[Record], why: Why, nodes: list[Node]) -> None:
-        if not doomed:
-            return
-        files, consent, change = branch.attempt.files, self.consent, why()
+        files, consent, change = branch.attempt.files, self.consent, why() if doomed else Change("", "")
         if files and not files.contained(doomed):
             consent.hold(branch, doomed, lambda: change)
         else:
             consent.require(branch, doomed, lambda: change)
+        # One at a time, and even with nothing left to retire: a sibling may be halfway through the same steps.
+        branch.poll(lambda: self._retiring.acquire(blocking=False))
+        try:
+            if doomed := [record for record in doomed if record.id in record.node.steps]:
+                self._take_out(branch, doomed, change, nodes)
+        finally:
+            self._retiring.release()
+
+    def _take_out(self, branch: Branch, doomed: list[Record], change: Change, nodes: list[Node]) -> None:
+        files, consent, reason = branch.attempt.files, self.consent, f"{change.name}: {change.why}"
         rewind = files.rewind(branch, doomed) if files and not consent.holding else None
-        if rewind and rewind.conflicts:
+        if rewind and (rewind.conflicts or len(rewind.records) > len(doomed)):
             consent.hold(branch, doomed, lambda: change)
         with self._lock:
-            doomed = [record for record in doomed if record.id in record.node.steps]  # Another may have been first.
             for record in doomed:
                 self.recording.drop(record)
             for node in nodes:
                 node.children.clear()
-        reason = f"{change.name}: {change.why}"
         if consent.holding:
             self.put_off.update((record.id, record) for record in doomed)
             self._reason, branch.refused = self._reason or reason, True

@@ -30,6 +30,8 @@ def first_replay(attempt: Attempt, journal: Journal, run: RunRow, arguments: lis
     edits = Edits(sorted({*earlier.files, *names}), sorted({*earlier.arguments, *arguments}))
 
     redo = None if options.from_step is None else recording.find(options.from_step)
+    if not redo and (forked_at := recording.by_id.get(setup.get("forked_at", 0))):
+        redo = forked_at if recording.by_key.get(forked_at.key) is forked_at else None
     flags = (["--retry-failed"] if options.retry_failed else []) + (["--from", str(redo.id)] if redo else [])
     files = "rewind" if options.rewind else "keep" if options.keep_files else ""
     # Choosing a step to run again is consent for what follows it, but not for what an edit would cost.

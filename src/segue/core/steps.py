@@ -7,7 +7,7 @@ from typing import Any
 
 from segue.core import failures
 from segue.core.branch import Branch, current
-from segue.core.errors import TimedOut, UsageError
+from segue.core.errors import TimedOut, Unwind, UsageError
 from segue.core.history import mark
 from segue.core.inputs import digest
 from segue.core.questions import ask_within
@@ -51,7 +51,7 @@ def give_up(error: Exception) -> None:
         if not (live.previous and live.previous.form == "retry"):
             raise error
 
-    perform(Reading("out of attempts", fail_first))
+    perform(Reading("giving up", fail_first))
 
 
 def check_options(readonly: bool, fresh: bool, once: object) -> None:
@@ -121,30 +121,44 @@ def _run(branch: Branch, work: Work, key: str, previous: Record | None) -> Any:
             value = work.placeholder()
             form, body = "json", "null"
         else:
-            value = _with_files(live) if attempt.files or branch.needs else _act(live)
+            value = _with_files(live) if attempt.files or branch.needs or branch.budgets else _act(live)
             form, body = work.codec.encode(value)
             if live.view and (moved := _out_of_view(live, body)) != body:
                 value, body = work.codec.decode(form, moved), moved
-    except BaseException as error:
-        if isinstance(error, KeyboardInterrupt):
-            attempt.stop("interrupted")
-        # A step that breaks because it is being stopped has not failed. Nor is it known what a late one did.
-        unfinished = live.halted or (work.once is not None and isinstance(error, TimedOut))
-        if unfinished or not isinstance(error, Exception):
-            _interrupted(live, branch.halt or error)
-            branch.check_cancel(error)
-            branch.check()
-        else:
-            _finish(live, None, error, "error", failures.record_error(error))
-            failures.blame(error, live.id)
-        raise
+    except BaseException as raised:
+        error = _fail(live, raised)
+        if error is raised:
+            raise
+        raise error from None
     finally:
         branch.live = None
     _finish(live, value, None, form, body)
     return value
 
 
+def _fail(live: Live, raised: BaseException) -> BaseException:
+    """Record how a step ended badly, and return what the flow is to see."""
+    branch = live.branch
+    error = live.ending if live.ending and isinstance(raised, Exception | Unwind) else raised
+    if isinstance(error, KeyboardInterrupt):
+        branch.attempt.stop("interrupted")
+    elif isinstance(error, Unwind):
+        branch.halt = branch.halt or error
+    # A step that breaks because it is being stopped has not failed. Nor is it known what a late one did.
+    unknown = live.work.once is not None and (isinstance(error, TimedOut) or live.ending)
+    if live.abandoned or branch.halt or unknown or not isinstance(error, Exception):
+        _interrupted(live, branch.halt or error)
+        branch.check_cancel(error)
+        branch.check()
+    else:
+        _finish(live, None, error, "error", failures.record_error(error))
+        failures.blame(error, live.id)
+    return error
+
+
 def _with_files(live: Live) -> Any:
+    if live.work.sees_files:
+        live.branch.attempt.budgets.check_time(live)
     files = None if live.branch.attempt.dry_run else live.branch.attempt.files
     for need in live.branch.needs if live.work.sees_files else ():
         need(live)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextvars
 import queue
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from types import CoroutineType
 from typing import Any, Protocol, TypeVar
 
@@ -45,6 +45,9 @@ class Style(Protocol):
 
     def listener(self, callback: Callable[[T], object]) -> Callable[[T], object]:
         """The user's callback, safe to call from any thread."""
+
+    def finish(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """From code under `blocking`: run one of the user's coroutines to its end."""
 
     def let_others_run(self) -> None:
         """Before a commit, so that others can share it. Among very many branches, that is worth a millisecond."""
@@ -125,6 +128,11 @@ class Threads:
 
     def listener(self, callback: Callable[[T], object]) -> Callable[[T], object]:
         return callback
+
+    def finish(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        import asyncio
+
+        return asyncio.run(coroutine)
 
     def let_others_run(self) -> None:
         pass  # Threads run on while one of them commits.

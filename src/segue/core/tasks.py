@@ -190,6 +190,9 @@ class Tasks:
             )
         return lambda event: self.loop.call_soon_threadsafe(callback, event)
 
+    def finish(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(coroutine, self.loop).result()
+
     def let_others_run(self) -> None:
         if len(self._tasks) > _CROWD and not self._gathering:
             self._gathering = event = asyncio.Event()

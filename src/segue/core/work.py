@@ -95,10 +95,12 @@ class Effort:
     __slots__ = ()
     branch: Branch
     abandoned: bool
+    ending: BaseException | None
+    """Why it must end, such as a budget. This is raised in place of whatever ending it causes."""
 
     @property
     def halted(self) -> bool:
-        return self.abandoned or self.branch.halt is not None
+        return self.abandoned or self.branch.halt is not None or self.ending is not None
 
     def blocking(self, function: Callable[[], T]) -> T:
         """Run code that blocks. It must watch `halted`. This is the one way to a turn's or a command's process."""
@@ -110,18 +112,19 @@ class Aside(Effort):
     """An effort that is no step, such as running a replayed merge's gate again."""
 
     def __init__(self, branch: Branch) -> None:
-        self.branch, self.abandoned = branch, False
+        self.branch, self.abandoned, self.ending = branch, False, None
 
 
 class Live(Span, Effort):
     """A step while it runs."""
 
-    __slots__ = ("abandoned", "key", "previous", "saved", "usage", "view", "work")
+    __slots__ = ("abandoned", "ending", "key", "previous", "saved", "usage", "view", "work")
 
     def __init__(self, branch: Branch, work: Work, key: str, previous: Record | None) -> None:
         inputs = branch.secrets.hide_in_json(work.shown())
         super().__init__(branch, work.kind, work.name, work.starting(previous), key, branch.id, work.mode, inputs)
         self.work, self.key, self.usage, self.abandoned = work, key, NO_USAGE, False
+        self.ending = None
         self.view: tuple[Path, Path] | None = None
         """A copy of the files as they were at its place in the flow, and the directory that it stands in for."""
         self.previous = previous if previous and not previous.finished else None
@@ -134,7 +137,7 @@ class Live(Span, Effort):
     def checkpoint(self, state: dict[str, Any], sync: bool = True) -> None:
         """Save what a later attempt needs to take this step up again."""
         self.saved = state
-        self.emit("checkpoint", None, key=self.key, body=dumps(state))
+        self.emit("checkpoint", None, key=self.key, body=self.branch.secrets.hide_in_json(dumps(state)))
         if sync:
             self.branch.attempt.flush()
 

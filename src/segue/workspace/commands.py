@@ -147,10 +147,8 @@ class _Command(Work):
         self._result: Completed | None = None
 
     def run(self, live: Live) -> Completed:
-        folder = self._directory.during(live)
-        result = self._result = live.blocking(
-            lambda: _execute(live, live, self._command, folder, self._env, self._timeout)
-        )
+        folder, env = self._directory.during(live), self._directory.environment(live, self._env)
+        result = self._result = live.blocking(lambda: _execute(live, live, self._command, folder, env, self._timeout))
         if self._check and not result:
             raise failure(live.name, result)
         return result
@@ -171,14 +169,16 @@ def failure(name: str, result: Completed) -> CommandFailed:
     return CommandFailed(f"`{name}` exited with code {result.code}\n{result.tail()}".strip(), astuple(result))
 
 
-def run_within(live: Effort, command: str | list[str], folder: Path, timeout: float | None = None) -> Completed:
+def run_within(
+    live: Effort, command: str | list[str], folder: Path, env: Mapping[str, str], timeout: float | None = None
+) -> Completed:
     """Run a command as part of something else, such as a merge. It is shown, and not recorded."""
     outer = live.branch.span
     live.branch.span = live if isinstance(live, Live) else outer
     span = Span(live.branch, "command", display(command), {"inner": True})
     live.branch.span = outer
     try:
-        result = _execute(live, span, command, folder, {}, timeout)
+        result = _execute(live, span, command, folder, env, timeout)
     except BaseException as error:
         span.end(live.branch.halt or error)
         raise

@@ -24,10 +24,11 @@ _ID = re.compile(r"[0-9a-f]{40,64}")
 _REF = re.compile(r"[\w-]+")
 
 
-def fork(journal: Journal, run: RunRow, id: str) -> RunRow:
+def fork(journal: Journal, run: RunRow, id: str, step: int) -> RunRow:
     """The caller holds the run's lock."""
     assert journal.folder
     stored, header = StoredRun(journal, run), _header(journal, run)
+    header["setup"] = run.setup | {"forked_at": step}
     for store in stored.stores():
         _set_refs(store.repo, ref_prefix(journal.folder, _unused(journal, id)), _refs_of(store))
     return _add(journal, id, header, journal.rows(run), header["project"])
@@ -42,7 +43,10 @@ def export(journal: Journal, run: RunRow, file: Path) -> None:
         store = stored.store(PROJECT)
         with checkout_folder(store.repo) as folder:
             head = store.repo.resolve("HEAD^{tree}") or store.repo.git("mktree")
-            header["git"] = {"head": head, "files": folder.snapshot(), "refs": _refs_of(store)}
+            files = folder.snapshot()
+        exports = [path for path in store.repo.changes(head, files) if path.endswith(".segue")]
+        header["git"] = {"head": head, "files": store.repo.restore(files, head, exports), "refs": _refs_of(store)}
+        header["git"]["commit"] = store.repo.resolve("HEAD")
         header["git"]["branches"] = {
             name: commits[-1]
             for name, commits in stored.ledger.branches.items()
@@ -160,7 +164,7 @@ def _bring_files(
         if conflicts := conflicts or folder.in_the_way(present, wanted):
             raise UsageError(
                 f"The run's uncommitted files conflict with this checkout's: {', '.join(conflicts[:20])}. "
-                "Nothing was imported. Use a clean checkout of the commit that the run was on."
+                f"Nothing was imported. Use a clean checkout of {facts.get('commit') or 'an empty repository'}."
             )
         _set_refs(repo, prefix, facts["refs"])
         folder.switch(present, wanted)

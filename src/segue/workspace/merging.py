@@ -50,7 +50,7 @@ class MergeFailed(SegueError):
 def merge(branch: Branch, source: Site, target: Site, gate: Gate | None, fix: Fix, message: str, attempts: int) -> None:
     """The caller has put the branch in the source worktree."""
     unresolved: list[str] = []
-    with Group("merge", source.past.label):
+    with Group("merge", "into " + (target.past.label if target.past.is_worktree else "the checkout")):
         while True:
             tries = 0 if fix is None else attempts
             for fixes in range(tries + 1):
@@ -72,13 +72,11 @@ def merge(branch: Branch, source: Site, target: Site, gate: Gate | None, fix: Fi
 class _Try(Work):
     """One pass through the queue. Its result is a verdict's outcome and detail."""
 
-    name = "merge queue"
-
     def __init__(
         self, source: Site, target: Site, gate: Gate | None, message: str, unresolved: list[str], fixing: bool
     ) -> None:
         self._source, self._target, self._gate, self._message = source, target, gate, message
-        self._unresolved, self._fixing = unresolved, fixing
+        self.name, self._unresolved, self._fixing = f"merge {source.past.label}", unresolved, fixing
         inputs = {"gate": gate and gate.command, "protect": source.protect}
         self.inputs = dumps(inputs | ({"message": message} if target.past.is_worktree else {}))
 
@@ -176,6 +174,8 @@ def _explanation(source: Site, outcome: str, detail: Any, gate: Gate | None) -> 
     if outcome in ("red", "already red") and gate:
         check = f"`{display(gate.command)}`"
         output = Completed(1, detail["output"]).tail() + protection.left_behind()
+        if detail["code"] == 127 and detail["red before"]:
+            return f"{start}: its gate, {check}, cannot be run. Check its spelling.\n{detail['output'][-500:]}"
         if outcome == "red":
             return f"{start}: {check} exits with code {detail['code']} on the merged result.\n{output}"
         return (
@@ -183,9 +183,13 @@ def _explanation(source: Site, outcome: str, detail: Any, gate: Gate | None) -> 
             f"Make it pass and resume. If that is this work's task, call `gate` with it before merging.\n"
             f"{output}"
         )
+    if outcome == "conflict":
+        return (
+            f"{start}: it conflicts with other changes to {', '.join(detail[:20])}\nGive the merge a `fix`. Or make "
+            f"the conflicting lines the same in {source.path} and in {source.outer and source.outer.path}, and resume."
+        )
     why = {
-        "conflict": "it conflicts with the target in",
-        "blocked": "it would overwrite ignored files in the target:",
+        "blocked": "it would overwrite these ignored files:",
         "nested": f"a merge cannot carry changes inside another repository. They are still in {source.path}, under",
     }
     return f"{start}: {why[outcome]} {', '.join(detail[:20])}"

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from segue.core.branch import current
+from segue.core.branch import Branch, current
 from segue.core.errors import UsageError
 from segue.core.steps import perform
 from segue.core.work import Live, Reading
 from segue.workspace import patterns, pool
-from segue.workspace.git import GitError
+from segue.workspace.git import GitError, split
 from segue.workspace.site import Site
 from segue.workspace.tracker import track
 
@@ -55,6 +55,22 @@ def violations(site: Site, work: str, protect: Sequence[str]) -> str:
         return ""
     patch = site.repo.patch(began, site.repo.restore(began, work, paths), "-p", "--no-renames")
     return f"{', '.join(paths[:50])}\n\n{patch[:_LONGEST_PATCH]}"
+
+
+def warn_of_typos(branch: Branch, site: Site, protect: list[str], copy: list[str]) -> None:
+    """Once in an attempt for each pattern. It may be meant for files that do not exist yet, so it is no error."""
+    checked = site.tracker.checked_patterns
+    for option, pattern in [("protect", each) for each in protect] + [("copy", each) for each in copy]:
+        if (option, pattern) in checked or pattern.startswith("!"):
+            continue
+        checked.add((option, pattern))
+        names = split(site.repo.git("ls-tree", "-r", "-z", "--name-only", site.past.base))
+        names += pool.ignored(site.repo, site.repo.root) if option == "copy" else []
+        [rooted] = patterns.from_root([pattern], site.prefix)
+        if not (any(map(patterns.matcher([rooted]), names)) or (site.repo.root / rooted.lstrip("/")).exists()):
+            branch.span.emit(
+                "log", {"level": "warning", "message": f"`{option}` has {pattern!r}, which matches no file."}
+            )
 
 
 def left_behind() -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import re
 import threading
@@ -17,6 +18,7 @@ from segue.core.lock import RunLock
 from segue.core.work import Aside, Effort, Live
 from segue.workspace import pool
 from segue.workspace.commands import Completed, display, failure, run_within
+from segue.workspace.environment import redirected
 from segue.workspace.folder import Folder
 from segue.workspace.ledger import Change
 from segue.workspace.site import Recipe, Site
@@ -126,13 +128,16 @@ class MergeQueue:
         """Run a gate on a tree, in a worktree that holds nothing else."""
         key = json.dumps([gate.command, asdict(gate.recipe)]), tree
         if key not in self._results:
-            folder = self._bench(gate.recipe, tree).path / self._target.prefix
-            folder.mkdir(parents=True, exist_ok=True)
+            bench = self._bench(gate.recipe, tree).path
+            (folder := bench / self._target.prefix).mkdir(parents=True, exist_ok=True)
+            env = functools.partial(redirected, self._repo.root, bench, self._target.prefix, {})
             # Each time, since the merge may have changed what it installs.
-            if gate.recipe.setup and not (result := run_within(runner, gate.recipe.setup, folder)):
+            if gate.recipe.setup and not (
+                result := run_within(runner, gate.recipe.setup, folder, env(installing=True))
+            ):
                 self._results[key] = Completed(result.code, str(failure(display(gate.recipe.setup), result)))
             else:
-                self._results[key] = run_within(runner, gate.command, folder, gate.timeout)
+                self._results[key] = run_within(runner, gate.command, folder, env(), gate.timeout)
         return self._results[key]
 
     def _bench(self, recipe: Recipe, tree: str) -> Folder:

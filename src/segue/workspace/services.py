@@ -102,7 +102,9 @@ class Service:
                 if isinstance(command, str)
                 else [word.replace("{port}", port) for word in command]
             )
-            started = commands.start(live, words, self._directory.path, {"PORT": port} | self._env)
+            started = commands.start(
+                live, words, self._directory.path, self._directory.environment(live, {"PORT": port} | self._env)
+            )
             self._running = started, Output(started.stdout, started.stderr, rolling=True)
             try:
                 return self._await_ready(live, *self._running)
@@ -115,9 +117,7 @@ class Service:
         while not self._is_ready(output):
             self._check_alive(started, output, "before it was ready")
             if live.halted or time.monotonic() > deadline:
-                raise self._failure(
-                    f"was not ready after {self._timeout:g} s. Check `ready`, or raise `timeout`", output
-                )
+                raise self._failure(f"was not ready after {self._timeout:g} s, with ready={self._ready!r}", output)
             time.sleep(0.02)
 
     def _is_ready(self, output: Output) -> bool:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from segue.workspace import pool, process, trees
+from segue.workspace.environment import redirected
 from segue.workspace.folder import Folder
 from segue.workspace.ledger import Change, Past
 from segue.workspace.store import Store
@@ -158,7 +159,8 @@ class Site:
         # As a reading step of no record, so that what it leaves is not merged.
         self.note("began", step=0, kind="read", tree=self.present())
         try:
-            result = run_within(live, setup, self.path / self.prefix)
+            env = redirected(self.repo.root, self.path, self.prefix, {}, installing=True)
+            result = run_within(live, setup, self.path / self.prefix, env)
         finally:
             self.note("ended", step=0, tree=self.present())
         if not result:

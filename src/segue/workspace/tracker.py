@@ -43,6 +43,7 @@ class Tracker:
         self.attempt = attempt
         self.ledger = Ledger(attempt.run.id, attempt.replay.recording if attempt.replay else None)
         self.sites: dict[str, Site] = {}
+        self.checked_patterns: set[tuple[str, str]] = set()
         self.queues: dict[str, Any] = {}
         project = attempt.folder or Path("none")
         self.home, self.ref_prefix = home.worktree_folder(project, attempt.run.id), ref_prefix(project, attempt.run.id)
@@ -99,6 +100,28 @@ class Tracker:
         """The flow's file and what is written about the run. They change between attempts, and are nobody's work."""
         return _within(site, filter(None, [self.attempt.setup.get("file"), *self.attempt.setup.get("outputs", ())]))
 
+    def tracks(self, live: Live) -> bool:
+        return live.id in self._began
+
+    def glance(self, live: Live) -> str | None:
+        """The files around a running step, as a tree."""
+        site = self._site_of(live.work)
+        return site.present() if site and self.tracks(live) else None
+
+    def changed_by(self, live: Live) -> tuple[list[Path], set[int]]:
+        """What has changed around a running step since it first began, and which steps have written beside it."""
+        site, own = self._site_of(live.work), [each for each in self.ledger.by_step[live.id] if not each.dropped]
+        assert site
+        with site.lock:
+            present = site.present()
+            others = [each for each in site.past.changes if each.step != live.id and any(map(each.overlaps, own))]
+            landed = [each for each in others if each.kind == "merge"]
+            began = trees.undo(site.repo, present, own)[0]
+            paths = site.repo.changes(began, present).keys() - trees.paths_of(site.repo, landed) - self.own_files(site)
+            return [site.path / path for path in sorted(paths)], {
+                each.step for each in others if each.kind == "write" and each.before != each.after
+            }
+
     # The seam
 
     def doubts(self, branch: Branch, record: Record, work: Work | None) -> str | None:
@@ -114,7 +137,7 @@ class Tracker:
 
     def ready_for(self, branch: Branch, work: Work) -> bool:
         site = self.sites.get(PROJECT)
-        return not work.sees_files or not (work.site or (site and self._ahead_of(branch, site)))
+        return not work.sees_files or not (work.site or (site and self.ahead_of(branch, site)))
 
     def before(self, live: Live) -> None:
         work = live.work
@@ -125,7 +148,7 @@ class Tracker:
             live.blocking(lambda: self._before_asking(site))
         elif work.sees_files:
             self._has_green |= work.mode == "read"
-            ahead = self._ahead_of(live.branch, site) if site and work.mode == "read" else []
+            ahead = self.ahead_of(live.branch, site) if site and work.mode == "read" else []
             # In the checkout, a function is not worth two snapshots.
             if ahead or work.site or (self.in_git and work.kind != "step"):
                 live.blocking(lambda: self._begin(live, site, ahead))
@@ -221,7 +244,7 @@ class Tracker:
             return Drifts(site, (), ())
         return Drifts(site, self.own_files(site), _within(site, self.attempt.setup.get("sources", ())))
 
-    def _ahead_of(self, branch: Branch, site: Site) -> list[Change]:
+    def ahead_of(self, branch: Branch, site: Site) -> list[Change]:
         """The changes of unreplayed steps that come after this point in the flow."""
         self._unreplayed = [change for change in self._unreplayed if change.stretch is None and not change.dropped]
         if not (self._unreplayed and self.attempt.replay):

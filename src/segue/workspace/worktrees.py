@@ -15,7 +15,7 @@ from segue.core.steps import perform
 from segue.core.values import dumps
 from segue.core.waits import check_seconds
 from segue.core.work import Live, Reading, Work
-from segue.workspace import keeping, merging, patterns, strays, trees
+from segue.workspace import keeping, merging, patterns, protection, strays, trees
 from segue.workspace.commands import Command, as_command
 from segue.workspace.directory import StrPath, path_of
 from segue.workspace.git import GitError, Repository
@@ -67,7 +67,7 @@ class Worktree:
 
         def read(live: Live) -> str:
             if not isinstance(site, Site):
-                return ""
+                return "(placeholder diff)"
             work = site.position(lambda change: live.branch.history.covers(change.stretch))
             merges = (each.merged for each in reversed(site.past.changes) if live.branch.history.covers(each.stretch))
             return site.repo.patch(next(filter(None, merges), site.past.base), work)
@@ -102,7 +102,7 @@ class Worktree:
         site, command = self._entered(), None if gate is None else as_command(gate)
         with self._inside("merge") as branch:
             if isinstance(site, Site) and site.outer:
-                text = branch.secrets.hide(message or site.past.label)
+                text = branch.secrets.hide(message or f"Work on {site.past.label}")
                 checked = None if command is None else Gate(command, site.recipe, timeout)
                 merging.merge(branch, site, site.outer, checked, fix, text, attempts)
                 if site.outer.branch and not branch.attempt.dry_run:
@@ -113,7 +113,8 @@ class Worktree:
         if self._site:
             raise UsageError("A worktree is entered once. Call `worktree()` again for another.")
         tracker, enclosing = track(branch.attempt), branch.site
-        id = perform(_Open(self._repo, self._base, self.branch), branch)
+        opening = _Open(self._repo, self._base, self.branch)
+        id = perform(opening, branch)
         self._site = site = tracker.sites.get(str(id)) or branch.attempt.shared(
             self, lambda: Rehearsal(branch.attempt.cwd / (self._repo or ""))
         )
@@ -132,6 +133,10 @@ class Worktree:
                 raise UsageError(f"Two worktrees of this run have branch={self.branch!r}. Give each its own.")
             site.branch, site.opened, site.in_block = self.branch, True, True
             site.seen_red = set(outer.seen_red)
+            if opening.ran and (self._protect or self._copy):
+                branch.attempt.style.blocking(
+                    lambda: protection.warn_of_typos(branch, site, self._protect, self._copy), None
+                )
         strays.watch()
         self._enclosing, branch.site = enclosing, site
         return self
@@ -182,11 +187,12 @@ class _Open(Work):
     name, mode = "worktree", "read"
 
     def __init__(self, repo: StrPath | None, base: str | None, branch: str | None) -> None:
-        self._repo, self._base, self._branch = repo, base, branch
+        self._repo, self._base, self._branch, self.ran = repo, base, branch, False
         self.inputs = dumps({"repo": repo and str(repo), "base": base, "on a branch": bool(branch)})
 
     def run(self, live: Live) -> int:
         live.blocking(lambda: self._open(live))
+        self.ran = True
         return live.id
 
     def placeholder(self) -> None:
@@ -250,6 +256,10 @@ class _Commit(Work):
         with site.lock:
             present, tip = site.present(), site.past.tip
             work = trees.work_in(site.repo, site.past, present)
+            if site.branch and (patch := protection.violations(site, work, site.protect)):
+                raise merging.MergeFailed(
+                    f"{site.branch} gets no commit that changes protected files: {patch.splitlines()[0]}"
+                )
             if work != site.repo.tree_of(tip):
                 head = site.store.anchor(
                     site.repo.commit(work, tip, self._message or f"Work of {live.branch.attempt.run.flow}")
@@ -278,14 +288,18 @@ def _publish(site: Site | None) -> None:
         with site.lock:
             set_to = site.tracker.ledger.branches.get(site.branch, [])
             stale = set_to[-1:] != [site.past.tip] or site.repo.resolve(f"refs/heads/{site.branch}") in set_to[:-1]
-            if stale and not site.store.set_branch(site.branch, site.past.tip):
+            if (
+                stale
+                and (set_to or site.past.tip != site.past.head)
+                and not site.store.set_branch(site.branch, site.past.tip)
+            ):
                 raise _taken(site.branch)
 
 
 def _taken(name: str) -> UsageError:
     return UsageError(
         f"The branch {name} exists and is not as this run left it, or is checked out, and Segue never moves yours. "
-        "Give the worktree another `branch`, or delete that one, and resume."
+        "Give the worktree another `branch`, and resume."
     )
 
 

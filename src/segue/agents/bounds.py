@@ -1,0 +1,79 @@
+"""Which files a turn may touch: those in its `scope`, less those that another turn holds."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from segue.core.errors import UsageError
+from segue.core.work import Live
+from segue.workspace import patterns
+from segue.workspace.tracker import track
+
+
+class Neighbours:
+    """The turns of one attempt, as they see each other."""
+
+    def __init__(self) -> None:
+        self.holders: dict[str, Live] = {}
+        self.scopes: dict[int, Callable[[Path], bool]] = {}
+        self.lock = threading.Lock()
+
+    def close(self) -> None:
+        pass
+
+
+class Bounds:
+    def __init__(self, live: Live, directory: Path, scope: Sequence[str] | None) -> None:
+        self._live, self._directory, self._scope = live, Path(os.path.realpath(directory)), scope
+        self._neighbours = live.branch.attempt.shared("neighbours", Neighbours)
+        self._tracker = track(live.branch.attempt)
+        self._held: list[str] = []
+        if scope is not None:
+            if live.work.mode != "read" and not self._tracker.tracks(live):
+                raise UsageError("`scope` finds a shell's edits in git's diff, so it needs a git checkout.")
+            self._matches = patterns.matcher(patterns.from_root(scope, "."))
+            self._neighbours.scopes[live.id] = self.covers
+
+    def covers(self, path: Path) -> bool:
+        if self._scope is None:
+            return True
+        real = Path(os.path.realpath(self._directory / path))
+        return real.is_relative_to(self._directory) and self._matches(real.relative_to(self._directory).as_posix())
+
+    def outside(self, paths: Sequence[Path]) -> str | None:
+        if strays := [str(path) for path in paths if not self.covers(path)]:
+            return f"{strays[0]} is outside this task's scope: {', '.join(self._scope or ['no files'])}."
+        return None
+
+    def hold(self, paths: Sequence[Path]) -> str | None:
+        """Take the files until the turn ends, or say who has one. Waiting for it could deadlock."""
+        keys = [os.path.normcase(os.path.realpath(self._directory / path)) for path in paths]
+        holders = self._neighbours.holders
+        with self._neighbours.lock:
+            for path, key in zip(paths, keys, strict=True):
+                if (holder := holders.get(key, self._live)) is not self._live:
+                    return (
+                        f'Another agent is editing {path} just now, for "{holder.name}". '
+                        "Leave that file to it, and say in your answer what it still needs."
+                    )
+            holders.update(dict.fromkeys(keys, self._live))
+            self._held += keys
+        return None
+
+    def release(self) -> None:
+        with self._neighbours.lock:
+            for key in self._held:
+                self._neighbours.holders.pop(key, None)
+
+    def changed_outside(self) -> list[str]:
+        """What the turn has changed outside its scope by any means, going by the diff."""
+        if self._scope is None or self._live.work.mode == "read":
+            return []
+        paths, beside = self._tracker.changed_by(self._live)
+        # A turn that ran beside it in the same directory may be the author. One with no scope may be, of anything.
+        others = [self._neighbours.scopes.get(step, lambda path: True) for step in beside]
+        strays = (path for path in paths if not self.covers(path) and not any(covers(path) for covers in others))
+        return [os.path.relpath(path, self._directory) for path in strays]

@@ -1,0 +1,300 @@
+"""Limits on dollars, tokens, seconds and turns: the run's, a block's, and a branch's share of either."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from segue.core.branch import Branch
+from segue.core.errors import BudgetExceeded, Stopped, UsageError
+from segue.core.recording import NO_USAGE, Record, Recording
+from segue.core.usage import Usage
+
+if TYPE_CHECKING:
+    from segue.core.attempt import Attempt
+    from segue.core.work import Live
+
+MEASURES = ("usd", "tokens", "seconds", "turns")
+METERED = ("usd", "tokens")
+MARKS = (70, 85, 95, 100)
+WRAP_UP = 0.85
+DEFAULT_TURNS = 1000
+RUN = "run"
+
+
+class Budget:
+    def __init__(self, id: str, name: str, limits: Mapping[str, float]) -> None:
+        self.id, self.name, self.limits = id, name, limits
+        self.spent = dict.fromkeys(MEASURES, 0.0)
+        self.unpriced = False
+        self.meters: set[Meter] = set()
+        """Its running turns."""
+        self.told: dict[str, int] = {}
+
+    def limit(self, measure: str) -> float | None:
+        return self.limits.get(measure)
+
+    def add(self, measure: str, amount: float) -> None:
+        self.spent[measure] += amount
+
+    def fraction(self, measure: str, also: float = 0) -> float:
+        limit = self.limit(measure)
+        return 0 if limit is None else (self.spent[measure] + also) / limit if limit > 0 else 1
+
+    def recall(self, record: Record, counts_as_turn: bool) -> None:
+        self.unpriced |= record.usage.usd is None
+        for measure, amount in (_amounts(record.usage) | {"turns": counts_as_turn}).items():
+            self.add(measure, amount)
+
+
+class Share(Budget):
+    """A branch's part, by weight, of what the budgets around it have left for the branches still working."""
+
+    def __init__(self, branch: Branch, weight: float, group: Shares) -> None:
+        super().__init__(branch.id, f"the share of {branch.name}", {})
+        self.weight, self._group = weight, group
+        group.weight += weight
+
+    def limit(self, measure: str) -> float | None:
+        group = self._group
+        left = [limit - each.spent[measure] for each in group.around if (limit := each.limit(measure)) is not None]
+        if measure not in METERED or not left:
+            return None
+        return (min(left) + group.spent[measure]) * self.weight / max(group.weight, self.weight)
+
+    def add(self, measure: str, amount: float) -> None:
+        super().add(measure, amount)
+        self._group.spent[measure] += amount
+
+    def leave(self) -> None:
+        self._group.weight -= self.weight
+        for measure in METERED:
+            self._group.spent[measure] -= self.spent[measure]
+
+
+class Shares:
+    """The weights and spending of a `parallel`'s unfinished branches."""
+
+    def __init__(self, around: tuple[Budget, ...]) -> None:
+        self.around, self.weight, self.spent = around, 0.0, dict.fromkeys(MEASURES, 0.0)
+
+
+class Meter:
+    """One running turn's account with the budgets that it is under."""
+
+    def __init__(self, ledger: Budgets, live: Live, chain: tuple[Budget, ...]) -> None:
+        self._ledger, self._live, self._chain = ledger, live, chain
+        self.spent = _amounts(NO_USAGE)
+        self.unreported = _amounts(NO_USAGE)
+        """A guess at a request that has been made and not yet reported, as some agents do only after its tool."""
+        self._last_request = _amounts(NO_USAGE)
+        self._reported = False
+
+    def counts(self, measure: str) -> bool:
+        return any(each.limit(measure) is not None for each in self._chain)
+
+    def report(self, total: Usage) -> None:
+        with self._ledger.lock:
+            for measure, amount in _amounts(total).items():
+                if total.usd is None and measure == "usd":
+                    continue
+                more, self.spent[measure] = amount - self.spent[measure], amount
+                self._last_request[measure] = max(self._last_request[measure], more)
+                for budget in self._chain:
+                    budget.add(measure, more)
+            self.unreported, self._reported = _amounts(NO_USAGE), True
+            self._ledger.announce(self._live.branch, self._chain)
+
+    def tool_started(self) -> None:
+        if not self._reported:
+            self.unreported = dict(self._last_request)
+
+    def tool_ended(self) -> None:
+        self._reported = False
+
+    def is_over(self) -> bool:
+        """Whether the turn may make no further request. If so, its step has been told why it ends."""
+        with self._ledger.lock:
+            for budget in self._chain:
+                for measure in METERED:
+                    if budget.fraction(measure, sum(each.unreported[measure] for each in budget.meters)) >= 1:
+                        self._live.ending = self._live.ending or self._ledger.exceeded(budget, measure)
+                        return True
+        return False
+
+    def should_wrap_up(self) -> bool:
+        return any(budget.fraction(each) >= WRAP_UP for budget in self._chain for each in (*METERED, "seconds"))
+
+
+class Budgets:
+    """One ledger for all agents, corrections and attempts."""
+
+    def __init__(self, attempt: Attempt, limits: Mapping[str, float]) -> None:
+        self.lock = threading.RLock()
+        self.run = Budget(RUN, "the run", {"turns": DEFAULT_TURNS, **limits})
+        self.run.spent["seconds"] = attempt.setup.get("clocks", {}).get(RUN, 0)
+        self.waiting: set[Branch] = set()
+        """Branches that wait for a person or for a limit to lift. No clock counts that."""
+        self.reached: tuple[str, str] | None = None
+        """The measure at which the run's own budget stopped a branch, and that in words."""
+        self._attempt = attempt
+        self._timed: dict[Budget, Branch] = {}
+        self._recorded: dict[str, list[tuple[Record, bool]]] = {}
+        self._ended = Budget("", "", {})
+        """The turns that have ended in this attempt, which say what one costs."""
+
+    def load(self, recording: Recording, first: bool) -> None:
+        self._recorded = {}
+        for record in recording.by_id.values():
+            if record.kind == "agent" and record.checkpoint and "budgets" in record.checkpoint:
+                counts = record.finished or record.id not in recording.heirs  # A continued turn is one turn.
+                for id in record.checkpoint["budgets"]:
+                    self._recorded.setdefault(id, []).append((record, counts))
+                if first:
+                    self.run.recall(record, counts)
+
+    def chain(self, branch: Branch) -> tuple[Budget, ...]:
+        return *reversed(branch.budgets), self.run
+
+    def open(self, branch: Branch, budget: Budget) -> None:
+        """Put the branch under a budget, with what earlier attempts spent under it."""
+        with self.lock:
+            for record, counts in self._recorded.get(budget.id, ()):
+                budget.recall(record, counts)
+            if "seconds" in budget.limits:
+                budget.spent["seconds"] = self._attempt.setup.get("clocks", {}).get(budget.id, 0)
+                self._timed[budget] = branch
+            branch.budgets = (*branch.budgets, budget)
+
+    def close(self, branch: Branch) -> None:
+        with self.lock:
+            budget, branch.budgets = branch.budgets[-1], branch.budgets[:-1]
+            if isinstance(budget, Share):
+                budget.leave()
+            elif budget in self._timed:
+                self.note_clocks()
+                del self._timed[budget]
+
+    @contextlib.contextmanager
+    def turn(self, live: Live) -> Iterator[Meter]:
+        """Wait until the budgets have room for a turn beside those that are running."""
+        chain, is_new = self.chain(live.branch), "budgets" not in (live.saved or {})
+        meter = Meter(self, live, chain)
+        while not self._admit(live, meter, chain, is_new):
+            live.branch.pause(0.02)
+        live.checkpoint((live.saved or {}) | {"budgets": [each.id for each in live.branch.budgets]}, sync=False)
+        try:
+            yield meter
+        finally:
+            with self.lock:
+                for measure, amount in (meter.spent | {"turns": 1}).items():
+                    self._ended.add(measure, amount)
+                for budget in chain:
+                    budget.meters.discard(meter)
+
+    @contextlib.contextmanager
+    def not_counting(self, branch: Branch) -> Iterator[None]:
+        self.waiting.add(branch)
+        try:
+            yield
+        finally:
+            self.waiting.discard(branch)
+
+    def check_time(self, live: Live) -> None:
+        for budget in live.branch.budgets:
+            if budget.fraction("seconds") >= 1:
+                raise self.exceeded(budget, "seconds")
+
+    def tick(self, seconds: float) -> None:
+        with self.lock:
+            for budget, top in [(self.run, self._attempt.root), *self._timed.items()]:
+                if not (self.waiting and all(each in self.waiting for each in _below(top) if not each.children)):
+                    budget.add("seconds", seconds)
+                if "seconds" in budget.limits:
+                    self.announce(top, (budget,))
+                if budget is self.run and budget.fraction("seconds") >= 1:
+                    self._attempt.stop(str(self.exceeded(budget, "seconds")))
+                elif budget.fraction("seconds") >= 1:
+                    for branch in _below(top):
+                        if (live := branch.live) and budget in branch.budgets and not live.ending:
+                            live.ending = self.exceeded(budget, "seconds")
+
+    @property
+    def is_timed(self) -> bool:
+        return bool(self._timed) or "seconds" in self.run.limits
+
+    def note_clocks(self) -> None:
+        with self.lock:
+            clocks = {each.id: round(each.spent["seconds"], 2) for each in (self.run, *self._timed)}
+            self._attempt.setup["clocks"] = self._attempt.setup.get("clocks", {}) | clocks
+
+    def announce(self, branch: Branch, chain: tuple[Budget, ...]) -> None:
+        for budget in (each for each in chain if not isinstance(each, Share)):
+            for measure, limit in budget.limits.items():
+                for mark in MARKS:
+                    if budget.told.get(measure, 0) < mark <= 100 * budget.fraction(measure):
+                        budget.told[measure] = mark
+                        facts = {"spent": round(budget.spent[measure], 6), "limit": limit}
+                        branch.span.emit("budget", {"name": budget.name, "measure": measure, "mark": mark} | facts)
+
+    def exceeded(self, budget: Budget, measure: str) -> BaseException:
+        spent, limit = (_shown(measure, each or 0) for each in (budget.spent[measure], budget.limit(measure)))
+        text = f"{budget.name[0].upper()}{budget.name[1:]} has used {spent} of its {limit}"
+        if budget is not self.run:
+            return BudgetExceeded(text)
+        self.reached = self.reached or (measure, text)
+        return Stopped(text)
+
+    def _admit(self, live: Live, meter: Meter, chain: tuple[Budget, ...], is_new: bool) -> bool:
+        with self.lock:
+            for budget in chain:
+                if budget.unpriced and budget.limit("usd") is not None:
+                    raise UsageError(
+                        f"Dollars cannot be counted for {budget.name}: some of its turns had no known price. "
+                        "Limit its tokens instead."
+                    )
+                for measure in (*METERED, "turns") if is_new else METERED:
+                    if budget.fraction(measure) >= 1:
+                        live.ending = self.exceeded(budget, measure)
+                        raise live.ending
+            if not all(self._has_room(budget, measure) for budget in chain for measure in METERED):
+                return False
+            for budget in chain:
+                budget.meters.add(meter)
+                budget.add("turns", is_new)
+            self.announce(live.branch, chain)
+            return True
+
+    def _has_room(self, budget: Budget, measure: str) -> bool:
+        if not budget.meters or (limit := budget.limit(measure)) is None:
+            return True
+        count, running = self._ended.spent["turns"], [each.spent[measure] for each in budget.meters]
+        expected = max(self._ended.spent[measure] / max(count, 1), *running)
+        if not (expected or count):  # Nothing says yet what a turn costs. The first one's first request will.
+            return False
+        return bool(budget.spent[measure] + sum(expected - each for each in running) + expected <= limit)
+
+
+def checked_limits(limits: Mapping[str, float | None]) -> dict[str, float]:
+    for measure, limit in limits.items():
+        if limit is not None and (
+            isinstance(limit, bool) or not isinstance(limit, int | float) or not 0 < limit < 1e18
+        ):
+            raise UsageError(f"A limit on {measure} is a number above 0, not {limit!r}.")
+    return {measure: limit for measure, limit in limits.items() if limit is not None}
+
+
+def _amounts(usage: Usage) -> dict[str, float]:
+    return {"usd": usage.usd or 0, "tokens": usage.tokens}
+
+
+def _shown(measure: str, amount: float) -> str:
+    return f"${amount:,.{4 if amount < 0.1 else 2}f}" if measure == "usd" else f"{amount:,.0f} {measure}"
+
+
+def _below(branch: Branch) -> Iterator[Branch]:
+    yield branch
+    for child in list(branch.children):
+        yield from _below(child)
