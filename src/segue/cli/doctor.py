@@ -5,18 +5,21 @@ from __future__ import annotations
 import contextlib
 import sys
 import tempfile
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import time
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
-from segue.agents import registry
+from segue.agents import config, cooldowns, registry
+from segue.agents.config import Config
 from segue.agents.driver import C, Health, Settings
-from segue.core.errors import JournalError
+from segue.cli.config import is_installed
+from segue.core.errors import JournalError, SegueError, UsageError
 from segue.core.journal import Journal
 from segue.core.usage import Usage
-from segue.terminal.text import clean, one_line
+from segue.terminal.text import clean, duration, moment, one_line
 from segue.workspace import process
 
 
@@ -27,15 +30,26 @@ from segue.workspace import process
     "--smoke", is_flag=True, help="Also run six small flows on the agent. About 17 short turns, at your cost."
 )
 def doctor(name: str | None, model: str | None, smoke: bool) -> None:
-    """Check the journal and the agents. Without --smoke, this spends nothing."""
-    sound = _check_journal()
-    usable = [each for each in ([name] if name else registry.REAL) if _check_agent(each)]
+    """Check the journal, the settings and the agents. Without --smoke, this spends nothing."""
+    sound, settings = _check_journal(), _check_settings()
+    chosen = name or (settings.agent if settings else None)
+    names = [name] if name else dict.fromkeys([*filter(None, [chosen]), *registry.REAL, "api"])
+    if name and name not in (settings or Config()).profiles:
+        registry.check_name(name)
+    usable = _check_agents(names, chosen, settings or Config())
+    _show_cooldowns()
+    chosen = chosen or next(filter(is_installed, registry.REAL), None)
     if not usable:
         click.echo("\nNo agent is usable. Meanwhile `segue demo` and `--agent mock` need none.")
+    elif not chosen:
+        click.echo(f"\nFlows that name no agent need --agent {usable[0]}, or a default from `segue config --edit`.")
     elif not name:
-        first = next(each for each in registry.REAL if registry.driver(each).installed())
-        click.echo(f"\nFlows that name no agent use {first}. Choose another with --agent.")
-    sys.exit(0 if sound and usable and (not smoke or _smoke(usable[0], model)) else 1)
+        fault = "" if chosen in usable else ", which is not usable"
+        click.echo(
+            f"\nFlows that name no agent use {chosen}{fault}. Choose another with --agent or `segue config --edit`."
+        )
+    ready = [each for each in usable if chosen in (None, each)]
+    sys.exit(0 if sound and settings and ready and (not smoke or _smoke(ready[0], model)) else 1)
 
 
 def _line(good: bool, subject: str, *details: str | None) -> bool:
@@ -55,11 +69,65 @@ def _check_journal() -> bool:
         return _line(False, "journal", str(error))
 
 
-def _check_agent(name: str) -> bool:
-    with contextlib.ExitStack() as stack:
-        health: Health = registry.driver(name).health(Settings(Path.cwd()), _Host(stack))
-    found = " at ".join(each for each in (health.version, health.path) if each)
-    return _line(health.usable, name, found, health.pays and f"Paid for by: {health.pays}", health.advice)
+def _check_settings() -> Config | None:
+    try:
+        settings = config.load(Path.cwd())
+        files = [str(file) for file in (config.user_file(), config.project_file(Path.cwd())) if file and file.is_file()]
+    except UsageError as error:
+        _line(False, "settings", str(error))
+        return None
+    faults = list(_unknown_agents(settings))
+    return (
+        settings if _line(not faults, "settings", *files or ["None yet. `segue config` makes some."], *faults) else None
+    )
+
+
+def _unknown_agents(settings: Config) -> Iterator[str]:
+    """A mistyped name would otherwise show only when a run comes to need it."""
+    named = [("agent", settings.agent)] if settings.agent and settings.agent not in settings.profiles else []
+    for name, profile in settings.profiles.items():
+        named.append((f"agents.{name}.agent", profile.get("agent", name)))
+        others = (each for each in profile.get("fallback", ()) if each not in settings.profiles)
+        named += [(f"agents.{name}.fallback", each) for each in others]
+    for key, name in named:
+        try:
+            registry.check_name(name)
+        except UsageError as error:
+            yield f"{key}: {error}"
+
+
+def _check_agents(names: Iterable[str], chosen: str | None, settings: Config) -> list[str]:
+    """Returns the usable ones. When there is one, those that were never set up share a line."""
+    healths = {name: _health(name, settings) for name in names}
+    usable = [name for name, health in healths.items() if health.usable]
+    absent = []
+    for name, health in healths.items():
+        if usable and not health.usable and name != chosen and (name == "api" or not is_installed(name)):
+            absent.append(name)
+            continue
+        found = " at ".join(each for each in (health.version, health.path) if each)
+        _line(health.usable, name, found, health.pays and f"Paid for by: {health.pays}", health.advice)
+    if absent:
+        click.secho(f"- Not set up: {', '.join(absent)}. To see how: segue doctor --agent {absent[0]}", dim=True)
+    return usable
+
+
+def _health(name: str, settings: Config) -> Health:
+    try:
+        profile = settings.profile(name)
+        command, env = tuple(profile.get("command", ())) or None, tuple(profile.get("env", {}).items())
+        with contextlib.ExitStack() as stack:
+            return registry.driver(profile["agent"]).health(
+                Settings(Path.cwd(), command=command, env=env), _Host(stack)
+            )
+    except (SegueError, ImportError) as error:
+        return Health(False, advice=str(error))
+
+
+def _show_cooldowns() -> None:
+    for each in cooldowns.active():
+        wait = f"Cooling down for {duration(each.until - time.time())}, until {moment(each.until)}"
+        click.echo(f"{click.style('!', fg='yellow')} {one_line(each.agent):8} {wait}: {one_line(each.reason)}")
 
 
 def _smoke(name: str, model: str | None) -> bool:
@@ -90,6 +158,12 @@ class _Host:
 
     def start(self, argv: Sequence[str], *, cwd: Path, env: Mapping[str, str]) -> process.Process:
         return self._stack.enter_context(process.start(argv, cwd=cwd, env=env))
+
+    def remember(self, conversation: str, entry: Any) -> None:
+        """A check of health has no conversation."""
+
+    def recall(self, conversation: str) -> list[Any]:
+        return []
 
     def shared(self, key: Hashable, make: Callable[[], C]) -> C:
         if key not in self._shared:
