@@ -10,35 +10,25 @@ from dataclasses import replace
 from itertools import pairwise
 
 from segue.agents.driver import Answer, Health, Host, Observer, Position, Request, Settings
+from segue.agents.drivers import attachments, claude_tools, own_mcp
 from segue.agents.drivers.claude_turn import ClaudeTurn, result_text
-from segue.agents.drivers.claude_wire import CLAUDE, control_reply, control_request
+from segue.agents.drivers.claude_wire import BEFORE_MODEL, CLAUDE, control_reply, control_request, control_success
 from segue.agents.drivers.environment import environment
 from segue.agents.drivers.inbox import Inbox
 from segue.agents.drivers.pipe import Json, Pipe
 from segue.agents.drivers.program import version_in
 from segue.agents.errors import AgentCrashed, AgentError, AgentMissing, ConversationLost
 
-_WITHHELD_TOOLS = (
-    # These wait for a person at Claude Code's own terminal,
-    *("AskUserQuestion", "EnterPlanMode", "ExitPlanMode"),
-    # these go on after the turn, or reach other conversations,
-    *("CronCreate", "CronDelete", "CronList", "Monitor", "ScheduleWakeup", "Workflow"),
-    *("ListAgents", "SendMessage"),
-    # and these move the conversation out of its directory.
-    *("EnterWorktree", "ExitWorktree"),
-)
-
 _ARGUMENTS = [
     *("--print", "--verbose", "--include-partial-messages"),
     *("--input-format", "stream-json", "--output-format", "stream-json"),
     *("--permission-mode", "manual", "--permission-prompt-tool", "stdio"),
-    f"--disallowed-tools={','.join(_WITHHELD_TOOLS)}",
 ]
 
 # Unlike a permission request, a hook also sees the calls that the user's settings allow.
-# Its timeout is a week, since it may queue behind a call that waits for a person.
-_VETO = [{"hookCallbackIds": ["veto"], "onFailure": "block", "timeout": 7 * 86400}]
-_HOOKS = {"PreToolUse": _VETO, "PreSkillShellCommand": _VETO}
+_VETO = [{"hookCallbackIds": ["veto"], "onFailure": "block", "timeout": own_mcp.WEEK}]
+_PAUSE = [{"hookCallbackIds": ["pause"], "timeout": own_mcp.WEEK}]
+_HOOKS = {"PreToolUse": _VETO, "PreSkillShellCommand": _VETO, BEFORE_MODEL: _PAUSE}
 
 _UNKNOWN_ARGUMENT = re.compile(r"error: (unknown option|option .* is invalid)")
 _NO_RECORD = re.compile(r"No (conversation|message) found")
@@ -46,9 +36,9 @@ _NO_LOGIN = re.compile(r"authenticat|log ?in|API key", re.IGNORECASE)
 
 
 class ClaudeCode:
-    states_cost = True
-
     """Anthropic's `claude` program, with the user's own login and settings."""
+
+    states_cost = True
 
     def installed(self) -> bool:
         return CLAUDE.installed()
@@ -64,6 +54,7 @@ class ClaudeCode:
             return replace(health, advice=str(error))
 
     def open(self, settings: Settings, host: Host, start: Position | None) -> ClaudeConversation:
+        own_mcp.check_names(settings)
         return ClaudeConversation(settings, host, start)
 
 
@@ -76,17 +67,24 @@ class ClaudeConversation:
         # A resumed conversation wakes up with the model of its last turn, whichever that was.
         self._model_known = start is None
         self._model: str | None = None
+        self._in_force: Future[Json] | None = None
         self._replies: dict[str, Future[Json]] = {}
         self._inbox = Inbox(self._on_stray)
 
         env = environment(settings) | {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1"}
+        if not settings.own_tools:
+            env["ENABLE_TOOL_SEARCH"] = "false"  # Or it offers a placeholder for tools to come.
         self._chosen_model = _model_argument(settings.command or ()) or env.get("ANTHROPIC_MODEL")
-        process = CLAUDE.start(settings, host, _ARGUMENTS + session_arguments, cwd=settings.cwd, env=env)
+        arguments = _ARGUMENTS + claude_tools.arguments(settings) + session_arguments
+        process = CLAUDE.start(settings, host, arguments, cwd=settings.cwd, env=env)
         self._pipe = Pipe(process, CLAUDE.title)
         extra = {"appendSystemPrompt": settings.instructions} if settings.instructions else {}
         # A sub-agent's text is forwarded only for the usage that comes with it.
         self._hello = self._call("initialize", hooks=_HOOKS, forwardSubagentText=True, **extra)
         self._hooks = self._call("get_hooks_listing")
+        self._servers = (
+            self._call("mcp_set_servers", servers=claude_tools.servers(settings)) if settings.servers else None
+        )
         self._pipe.start(self._on_frame, self._inbox.end)
 
     @property
@@ -94,17 +92,20 @@ class ClaudeConversation:
         return self._pipe.pid
 
     def turn(self, request: Request, observer: Observer) -> Answer:
+        attachments.check(request.files, CLAUDE.title, (*attachments.IMAGES, attachments.PDF))
         self._await_start()
+        self._await_servers()
         self._inbox.check()
         self._use_model(request.model)
+        observer.using(self._serving_model())
         observer.moved(Position(self._session))
         return ClaudeTurn(
             self._pipe,
             self._inbox,
             observer,
             session=self._session,
-            cwd=self._settings.cwd,
-            prompt=request.prompt,
+            settings=self._settings,
+            request=request,
         ).run()
 
     def interrupt(self) -> None:
@@ -133,12 +134,22 @@ class ClaudeConversation:
                 "Have it start a session of its own, without --bare or CLAUDE_CODE_SIMPLE."
             )
 
+    def _await_servers(self) -> None:
+        if self._servers and (errors := self._inbox.wait(self._servers).get("errors")):
+            causes = "; ".join(f"{name}: {error}" for name, error in errors.items())
+            raise AgentError(f"Claude Code could not reach an MCP server ({causes}). Check its command or URL.")
+
     def _use_model(self, model: str | None) -> None:
-        if self._model_known and model == self._model:
-            return
-        self._model_known = False
-        self._inbox.wait(self._call("set_model", model=model or self._default_model()))
-        self._model, self._model_known = model, True
+        if not self._model_known or model != self._model:
+            self._model_known, self._in_force = False, None
+            self._inbox.wait(self._call("set_model", model=model or self._default_model()))
+            self._model, self._model_known = model, True
+
+    def _serving_model(self) -> str | None:
+        """The model's full name, where the one asked for may be an alias or the default."""
+        self._in_force = self._in_force or self._call("get_settings")
+        applied: Json = self._inbox.wait(self._in_force).get("applied") or {}
+        return applied.get("model") or self._model
 
     def _default_model(self) -> str | None:
         """Setting no model gives Claude Code's built-in default, which passes over the user's."""
@@ -163,6 +174,9 @@ class ClaudeConversation:
                     reply.set_result(response.get("response") or {})
                 else:
                     reply.set_exception(_refusal(str(response.get("error"))))
+            case {"request": {"subtype": "mcp_message", "message": dict(asked)}} if asked.get("method") != "tools/call":
+                routine = own_mcp.routine_reply(asked, self._settings.functions)
+                self._pipe.send(control_success(frame, {"mcp_response": routine}))
             case {"type": "result", "is_error": True} if not self._hello.done():
                 self._replies.clear()
                 self._hello.set_exception(_refusal(result_text(frame)))

@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
+import time
 import uuid
 from pathlib import Path
 
-from segue.agents.driver import Answer, Observer, Position
-from segue.agents.drivers.claude_wire import CLAUDE, Meter, control_reply, control_request, tool_call
+from segue.agents.driver import Answer, Observer, Position, Request, Settings, ToolCall
+from segue.agents.drivers import claude_tools, own_mcp
+from segue.agents.drivers.claude_wire import (
+    BEFORE_MODEL,
+    CLAUDE,
+    Meter,
+    content,
+    control_reply,
+    control_request,
+    control_success,
+    tool_call,
+)
 from segue.agents.drivers.inbox import Inbox, Interrupted
-from segue.agents.drivers.limits import is_limit_notice, limit_reached
+from segue.agents.drivers.limits import BRIEF_SECONDS, is_limit_notice, limit_reached
 from segue.agents.drivers.pipe import Json, Pipe
 from segue.agents.drivers.turn import Turn
 from segue.agents.errors import AgentError
@@ -16,12 +27,15 @@ from segue.core.usage import Usage
 
 
 class ClaudeTurn(Turn):
-    def __init__(self, pipe: Pipe, inbox: Inbox, observer: Observer, *, session: str, cwd: Path, prompt: str) -> None:
+    def __init__(
+        self, pipe: Pipe, inbox: Inbox, observer: Observer, *, session: str, settings: Settings, request: Request
+    ) -> None:
         super().__init__(pipe, inbox, observer)
         self._session = session
-        self._cwd = cwd
+        self._cwd = settings.cwd
+        self._functions = claude_tools.function_names(settings)
         self._places: dict[object, Path] = {}  # Where each tool call starts. Only its hook is told.
-        self._prompt = prompt
+        self._request = request
         self._id = str(uuid.uuid4())
         self._meter = Meter()
         self._reported = Usage()
@@ -32,12 +46,13 @@ class ClaudeTurn(Turn):
         self._last_said: Json = {}
         self._last_line: str | None = None
         self._refused_logins = 0
+        self._limited_for = 0.0  # The seconds of waiting that rate limits have cost since the model last spoke.
         self._resets_at: float | None = None
         self._result: Json = {}
 
     def begin(self) -> None:
         # Without `client_composed`, a leading slash would run a command and @path would attach a file.
-        message = {"role": "user", "content": self._prompt}
+        message = {"role": "user", "content": content(self._request)}
         self._send({"type": "user", "message": message, "uuid": self._id, "client_composed": True})
 
     def stop(self) -> None:
@@ -56,7 +71,7 @@ class ClaudeTurn(Turn):
             case {"type": "user", "message": {"content": list(blocks)}}:
                 self._on_user(frame, blocks, own)
             case {"type": "control_request"}:
-                self._send(control_reply(frame, self._refusal(frame.get("request") or {})))
+                self._on_request(frame)
             case {"type": "system", "subtype": "api_retry"}:
                 self._on_retry(frame)
             case {"type": "system", "subtype": "compact_boundary"}:
@@ -106,6 +121,7 @@ class ClaudeTurn(Turn):
             self._last_line = frame.get("uuid")
         if _is_notice(frame):
             return
+        self._limited_for = 0.0
         if own:
             self._refused_logins = 0
             self._model = message.get("model") or self._model
@@ -117,7 +133,7 @@ class ClaudeTurn(Turn):
         for block in message["content"]:
             match block:
                 case {"type": "tool_use", "id": str(tool_id), "name": str(name), "input": dict(arguments)}:
-                    self.tool_started(tool_id, tool_call(name, arguments, self._cwd))
+                    self.tool_started(tool_id, self._tool_call(name, arguments))
 
     def _on_user(self, frame: Json, blocks: list[Json], own: bool) -> None:
         if own and not frame.get("isReplay"):
@@ -125,10 +141,38 @@ class ClaudeTurn(Turn):
         for block in blocks:
             match block:
                 case {"type": "tool_result", "tool_use_id": str(id)}:
-                    self.tool_ended(id)
+                    self.tool_ended(id, own_mcp.text_of(block.get("content")))
+
+    def _tool_call(self, name: str, arguments: Json) -> ToolCall:
+        if name in self._functions:
+            return ToolCall("other", self._functions[name])
+        return tool_call(name, arguments, self._cwd)
+
+    def _on_request(self, frame: Json) -> None:
+        match request := frame.get("request") or {}:
+            case {"subtype": "mcp_message", "message": {"params": {"name": str(name)} as params} as message}:
+                result = own_mcp.call_reply(message, *self.call(name, params.get("arguments") or {}))
+                reply = control_success(frame, {"mcp_response": result})
+            case {"subtype": "hook_callback", "input": dict(at)} if at.get("hook_event_name") == BEFORE_MODEL:
+                reply = control_success(frame, self._before_model(at.get("tool_calls") or []))
+            case _:
+                reply = control_reply(frame, self._refusal(request))
+        if self.stopping:
+            self.stop()  # Ahead of the reply, which would set off the next model request.
+        self._send(reply)
+
+    def _before_model(self, calls: list[Json]) -> Json:
+        # The hook can overtake the results, and the advice may depend on them.
+        for call in calls:
+            self.tool_ended(call.get("tool_use_id", ""), own_mcp.text_of(call.get("tool_response")))
+        if advice := self.advice():
+            return {"hookSpecificOutput": {"hookEventName": BEFORE_MODEL, "additionalContext": advice}}
+        return {}
 
     def _refusal(self, request: Json) -> str | None:
         match request:
+            case {"tool_name": str(name)} | {"input": {"tool_name": str(name)}} if name in self._functions:
+                return None
             case {
                 "subtype": "hook_callback",
                 "input": {"tool_name": str(name), "tool_input": dict(args)} as at,
@@ -150,6 +194,15 @@ class ClaudeTurn(Turn):
             self._refused_logins += 1
             if self._refused_logins > 1:
                 self.give_up(CLAUDE.not_logged_in(f"its provider answered {cause}."))
+        elif status == 429:
+            self._on_rate_limit((frame.get("retry_delay_ms") or 0) / 1000)
+
+    def _on_rate_limit(self, delay: float) -> None:
+        self._limited_for += delay
+        if self._limited_for > BRIEF_SECONDS:
+            # Its own delays are still short by now, so a long one is the provider's.
+            stated = time.time() + delay if delay > BRIEF_SECONDS + 1 else None
+            self.give_up(limit_reached(CLAUDE.title, "HTTP 429, too many requests.", self._resets_at or stated))
 
     def _on_result(self, result: Json) -> None:
         self._meter.settle(result)

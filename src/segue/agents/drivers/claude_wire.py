@@ -6,7 +6,8 @@ import os
 import uuid
 from pathlib import Path
 
-from segue.agents.driver import ToolCall
+from segue.agents.driver import Attachment, Request, ToolCall
+from segue.agents.drivers import attachments
 from segue.agents.drivers.pipe import Json
 from segue.agents.drivers.program import Program
 from segue.core.usage import Usage
@@ -19,6 +20,9 @@ CLAUDE = Program(
     update="claude update",
     login="claude auth login",
 )
+
+BEFORE_MODEL = "PostToolBatch"
+"""The hook that runs once a message's tool calls have all ended, before the model hears of them."""
 
 _SHELLS = {"Bash", "PowerShell"}
 _EDITORS = {"Edit", "MultiEdit", "NotebookEdit", "Write"}
@@ -43,6 +47,17 @@ def tool_call(name: str, arguments: Json, cwd: Path) -> ToolCall:
     return ToolCall("other", name, detail)
 
 
+def content(request: Request) -> str | list[Json]:
+    if not request.files:
+        return request.prompt
+    return [*map(_attached, request.files), {"type": "text", "text": request.prompt}]
+
+
+def _attached(file: Attachment) -> Json:
+    source = {"type": "base64", "media_type": file.media_type, "data": attachments.encoded(file)}
+    return {"type": "document" if file.media_type == attachments.PDF else "image", "source": source}
+
+
 def control_request(subtype: str, **fields: object) -> Json:
     request = {"subtype": subtype, **fields}
     return {"type": "control_request", "request_id": str(uuid.uuid4()), "request": request}
@@ -63,7 +78,11 @@ def control_reply(frame: Json, refusal: str | None) -> Json:
             verdict = {"behavior": "deny", "message": refusal}
         case _:
             return _control_response(frame, subtype="error", error="Segue does not support this request.")
-    return _control_response(frame, subtype="success", response=verdict)
+    return control_success(frame, verdict)
+
+
+def control_success(frame: Json, response: Json) -> Json:
+    return _control_response(frame, subtype="success", response=response)
 
 
 def _control_response(frame: Json, **fields: object) -> Json:

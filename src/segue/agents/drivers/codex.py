@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from segue.agents.driver import Access, Answer, Health, Host, Observer, Position, Request, Settings
+from segue.agents.drivers import attachments, codex_tools, own_mcp
 from segue.agents.drivers.codex_access import Permissions
 from segue.agents.drivers.codex_leftovers import Leftovers
 from segue.agents.drivers.codex_server import Server, SharedServer
@@ -17,13 +18,18 @@ from segue.agents.drivers.jsonrpc import Refused
 from segue.agents.drivers.pipe import Json
 from segue.agents.drivers.program import CHECK_SECONDS, version_in
 from segue.agents.drivers.turn import PATIENCE
-from segue.agents.errors import AgentError, ConversationLost
+from segue.agents.errors import AgentError, ConversationLost, Unsupported
+
+_NO_HOOKS = (
+    "Codex's hooks are turned off or cannot reach Segue. Its sandbox still holds, but edits and commands "
+    "inside it are not judged beforehand, and advice does not reach the model."
+)
 
 
 class Codex:
-    states_cost = False
-
     """OpenAI's `codex` program, with the user's own login and settings."""
+
+    states_cost = False
 
     def installed(self) -> bool:
         return CODEX.installed()
@@ -40,6 +46,7 @@ class Codex:
             return replace(health, advice=str(error))
 
     def open(self, settings: Settings, host: Host, start: Position | None) -> CodexConversation:
+        codex_tools.check(settings)
         if not settings.cwd.is_dir():  # Codex would take the turn all the same, and fail every command.
             raise AgentError(f"Codex cannot work in {settings.cwd}: there is no such directory.")
         key = ("codex", settings.command, frozenset(dict(settings.env).items()))
@@ -64,6 +71,7 @@ class CodexConversation:
         return self._server.pipe.pid
 
     def turn(self, request: Request, observer: Observer) -> Answer:
+        attachments.check(request.files, CODEX.title, attachments.IMAGES)
         if len(request.prompt) > MAX_PROMPT_CHARACTERS:
             raise AgentError(
                 f"The prompt has {len(request.prompt):,} characters, and Codex takes at most "
@@ -97,14 +105,16 @@ class CodexConversation:
         self._inbox.check()
         access: Access = "read" if request.readonly else self._settings.access
         thread = self._thread_for(access, request.model)
+        if not thread.hooked:
+            observer.notice(_NO_HOOKS)
+        observer.using(request.model or thread.default_model)
         observer.moved(Position(thread.id))
         turn = CodexTurn(
             self._server,
             self._inbox,
             observer,
             thread=thread,
-            prompt=request.prompt,
-            model=request.model,
+            request=request,
             access=access,
         )
         leftovers = Leftovers(thread.cwd, Path(self._server.env.get("TMPDIR") or "/tmp"))
@@ -136,14 +146,34 @@ class CodexConversation:
             default_model = config.get("model") or self._built_in_model()
             permissions = Permissions(config, self._server.env)
             params: Json = {"cwd": str(cwd), "model": model or default_model, **permissions.for_thread()}
-            params["config"] |= self._keep_path()
-            id = self._open_thread(params, as_copy)["thread"]["id"]
+            params["config"] |= self._keep_path() | {"web_search": "live" if self._settings.web_search else "disabled"}
+            params["config"]["mcp_servers"] |= codex_tools.servers(self._settings)
+            opened, hooked = self._open_with_hooks(params, as_copy)
         except Refused as refusal:
             raise AgentError(
                 f"Codex could not open a conversation: {refusal}\nCheck its settings with: segue doctor"
             ) from None
-        self._server.route(id, self._inbox)
-        return Thread(id, cwd, default_model, permissions)
+        thread = self._thread = Thread(opened["id"], cwd, default_model, permissions, hooked)
+        self._server.route(thread.id, self._inbox)
+        try:
+            if self._start:
+                codex_tools.check_functions_kept(self._settings, opened.get("path"))
+        except Unsupported:
+            self._unload()
+            raise
+        return thread
+
+    def _open_with_hooks(self, params: Json, as_copy: bool) -> tuple[Json, bool]:
+        """The thread, and whether it has the hooks."""
+        if hooks := self._server.hooks.config(self._call("hooks/list", cwds=[params["cwd"]])):
+            config = params["config"] | hooks | {"mcp_servers": params["config"]["mcp_servers"] | hooks["mcp_servers"]}
+            try:
+                return self._open_thread(params | {"config": config}, as_copy)["thread"], True
+            except Refused as refusal:
+                # A wrapper may run Codex in a container or on another machine, with a loopback of its own.
+                if not self._settings.command or f"{own_mcp.NAME}:" not in str(refusal):
+                    raise
+        return self._open_thread(params, as_copy)["thread"], False
 
     def _keep_path(self) -> Json:
         """A login shell may reset PATH, and so lose an active virtualenv. Behind a wrapper, it may be needed."""
@@ -154,14 +184,14 @@ class CodexConversation:
         if instructions:
             params |= {"developerInstructions": instructions}
         if start is None:
-            return self._call("thread/start", **params)
+            return self._call("thread/start", dynamicTools=codex_tools.functions(self._settings), **params)
         params |= {"threadId": start.conversation, "excludeTurns": True}
         try:
             if start.turn is None and not as_copy:
                 return self._resume(params)
             return self._call("thread/fork", lastTurnId=start.turn, **params)
         except Refused as refusal:
-            if "configuration" in str(refusal):
+            if "configuration" in str(refusal) or "MCP server" in str(refusal):
                 raise
             raise ConversationLost(f"Codex has lost the conversation: {refusal}") from None
 

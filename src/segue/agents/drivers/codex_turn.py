@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from segue.agents.driver import Access, Answer, Observer, Position, ToolCall
+from segue.agents.driver import Access, Answer, Observer, Position, Request, ToolCall
+from segue.agents.drivers import codex_hooks, codex_tools
 from segue.agents.drivers import codex_wire as wire
 from segue.agents.drivers.codex_access import Permissions
 from segue.agents.drivers.codex_server import Server
 from segue.agents.drivers.inbox import Inbox, Interrupted
-from segue.agents.drivers.limits import is_limit_notice, limit_reached
+from segue.agents.drivers.limits import BRIEF_SECONDS, is_limit_notice, limit_reached
 from segue.agents.drivers.pipe import Json
 from segue.agents.drivers.turn import Turn
 from segue.agents.errors import LimitReached, NotLoggedIn
 from segue.core.usage import Usage
+
+_SECONDS_FOR_USAGE = 1.0
 
 
 @dataclass
@@ -25,6 +29,7 @@ class Thread:
     cwd: Path
     default_model: str | None
     permissions: Permissions
+    hooked: bool
     totals: dict[str, Json] = field(default_factory=dict)
     """The last running total of tokens, for this thread and those of its sub-agents."""
 
@@ -37,8 +42,7 @@ class CodexTurn(Turn):
         observer: Observer,
         *,
         thread: Thread,
-        prompt: str,
-        model: str | None,
+        request: Request,
         access: Access,
     ) -> None:
         super().__init__(server.pipe, inbox, observer)
@@ -46,8 +50,8 @@ class CodexTurn(Turn):
         """Set once Codex has taken the prompt."""
         self._server = server
         self._thread = thread
-        self._prompt = prompt
-        self._model = model or thread.default_model
+        self._request = request
+        self._model = request.model or thread.default_model
         self._access = access
         self._start_request: int | None = None
         self._early: list[Json] = []  # What came before the reply that names this turn.
@@ -64,6 +68,18 @@ class CodexTurn(Turn):
         self._usage_is_sure = thread.id in thread.totals
         self._refused_logins = 0
         self._outcome: Json = {}
+        self._promised: dict[str, str] = {}  # The thread of each call that passed the hook, until it has an item.
+        self._called: set[str] = set()  # The threads that have called a tool since advice was last asked for.
+        self._held: list[Json] = []  # The model requests that are never to be made.
+        self._stop_from = 0.0
+        self._limited_since: float | None = None
+
+    def run(self) -> Answer:
+        try:
+            return super().run()
+        finally:
+            for frame in self._held:
+                self._server.dismiss(frame)
 
     @property
     def cut_commands_short(self) -> bool:
@@ -73,7 +89,7 @@ class CodexTurn(Turn):
     def begin(self) -> None:
         params = {
             "threadId": self._thread.id,
-            "input": [{"type": "text", "text": self._prompt}],
+            "input": wire.user_input(self._request),
             "model": self._model,
             **self._thread.permissions.for_turn(self._access),
         }
@@ -82,6 +98,8 @@ class CodexTurn(Turn):
         self.sent(frame)
 
     def stop(self) -> None:
+        if time.monotonic() < self._stop_from and not self._outcome:
+            return
         for thread, turn in self._running.items():
             self.sent(self._server.rpc.request("turn/interrupt", {"threadId": thread, "turnId": turn}))
 
@@ -95,6 +113,8 @@ class CodexTurn(Turn):
             self._early.append(frame)
         elif not self._concerns_this_turn(frame):
             self._server.dismiss(frame)
+        elif frame["method"] == codex_hooks.HOOK:
+            self._on_hook(frame)
         elif "id" in frame:
             self.sent(self._server.rpc.reply(frame, self._decide(frame["method"], frame["params"])))
         else:
@@ -128,6 +148,58 @@ class CodexTurn(Turn):
         turn = params.get("turnId") or params.get("turn", {}).get("id")
         return params["threadId"] != self._thread.id or turn in (None, self.id)
 
+    def _on_hook(self, frame: Json) -> None:
+        hook = frame["params"]
+        match hook["hook_event_name"]:
+            case codex_hooks.BEFORE_TOOL:
+                self._server.hooks.reply(frame, self._before_tool(hook))
+            case codex_hooks.AFTER_TOOL:
+                self._server.hooks.reply(frame, codex_hooks.context(self._advice_for(hook["threadId"])))
+            case _:
+                self._before_model(frame, hook["threadId"])
+
+    def _before_tool(self, hook: Json) -> Json:
+        id, calls = hook["tool_use_id"], codex_tools.hooked_calls(hook, confined=self._access != "full")
+        self._model_answered()
+        self._called.add(hook["threadId"])
+        self.tool_started(id, calls[0])
+        for call in calls:
+            if refusal := self.judge(call, asked=False):
+                self.tool_ended(id, refusal)
+                advice = self._advice_for(hook["threadId"])
+                self._wait_for_usage()
+                return codex_hooks.denial(f"{refusal}\n{advice}" if advice else refusal)
+        self._promised[id] = hook["threadId"]
+        return {}
+
+    def _before_model(self, frame: Json, thread: str) -> None:
+        self.deadline = None  # Any wait for a rate limit is over.
+        for id in [id for id, owner in self._promised.items() if owner == thread]:
+            del self._promised[id]
+            self.tool_ended(id, "failed")  # Such as a patch that does not fit.
+        advice = self._advice_for(thread)
+        if self.stopping:
+            self._stop_from = 0.0
+            self._held.append(frame)
+        elif advice:
+            # No hook follows a patch in a shell line, or a call that failed. Steering takes one request longer.
+            said = [{"type": "text", "text": advice}]
+            params = {"threadId": thread, "expectedTurnId": frame["params"]["turnId"], "input": said}
+            self.sent(self._server.rpc.request("turn/steer", params, lambda _: self._server.hooks.reply(frame, {})))
+        else:
+            self._server.hooks.reply(frame, {})
+
+    def _advice_for(self, thread: str) -> str | None:
+        if thread not in self._called:
+            return None
+        self._called.remove(thread)
+        return self.advice()
+
+    def _wait_for_usage(self) -> None:
+        """Codex tells a request's usage once its tools have ended. The hook holds back the next request meanwhile."""
+        if self.stopping and self._thread.hooked and not self._stop_from:
+            self._stop_from = time.monotonic() + _SECONDS_FOR_USAGE
+
     def _on_event(self, method: str, params: Json) -> None:
         thread = params["threadId"]
         own = thread == self._thread.id
@@ -157,19 +229,21 @@ class CodexTurn(Turn):
 
     def _on_item_started(self, thread: str, item: Json) -> None:
         self._items[item["id"]] = item
+        self._promised.pop(item["id"], None)
         if item.get("type") != "userMessage":
-            self._trust_usage()
+            self._model_answered()
         if item.get("type") == "commandExecution":
             self._ran_commands.add(thread)
         # An item comes from the source "agent" while Codex is still asking whether to run it.
         confined = self._access == "read" or (self._access == "edit" and item.get("source") != "agent")
         if call := wire.tool_call(item, self._thread.cwd, confined=confined):
+            self._called.add(thread)
             self.tool_started(item["id"], call)
 
     def _on_item_completed(self, item: Json, own: bool) -> None:
         self._items.pop(item["id"], None)
         self._refused_logins = 0
-        self.tool_ended(item["id"])
+        self.tool_ended(item["id"], wire.tool_result(item))
         match item:
             case {"type": "agentMessage", "text": str(text)} if own and text:
                 self._messages.append(text)
@@ -184,6 +258,10 @@ class CodexTurn(Turn):
             self._used += wire.usage(last)
             self._report_usage()
 
+    def _model_answered(self) -> None:
+        self.deadline = self._limited_since = None
+        self._trust_usage()
+
     def _trust_usage(self) -> None:
         if not self._usage_is_sure:
             self._usage_is_sure = True
@@ -195,7 +273,11 @@ class CodexTurn(Turn):
 
     def _on_retry(self, error: Json) -> None:
         self.tell(self.observer.notice, f"Codex is trying its model again ({error.get('message')}).")
-        if isinstance(cause := wire.failure(error, None), NotLoggedIn):
+        if isinstance(cause := wire.failure(error, self._server.resets_at), LimitReached):
+            # Codex does not say how long it means to wait.
+            self._limited_since = self._limited_since or time.monotonic()
+            self.deadline = (self._limited_since + BRIEF_SECONDS, cause)
+        elif isinstance(cause, NotLoggedIn):
             # One retry may renew an expired token. The rest would only use up time.
             self._refused_logins += 1
             if self._refused_logins > 1:
@@ -225,6 +307,10 @@ class CodexTurn(Turn):
 
     def _decide(self, method: str, params: Json) -> Json | None:
         match method, params:
+            case wire.FUNCTION_CALL, {"tool": str(name)}:
+                text, failed = self.call(name, params.get("arguments") or {})
+                self._wait_for_usage()
+                return {"success": not failed, "contentItems": [{"type": "inputText", "text": text}]}
             case wire.COMMAND_APPROVAL, _ if self._allows(self._command_to_approve(params)):
                 return {"decision": "accept"}
             case wire.EDIT_APPROVAL, {"itemId": str(id)} if self._allows_edit(id):

@@ -5,8 +5,10 @@ from __future__ import annotations
 import shlex
 from pathlib import Path, PureWindowsPath
 
-from segue.agents.driver import ToolCall
+from segue.agents.driver import Request, ToolCall
+from segue.agents.drivers import attachments
 from segue.agents.drivers.limits import limit_reached
+from segue.agents.drivers.own_mcp import text_of
 from segue.agents.drivers.pipe import Json
 from segue.agents.drivers.program import Program
 from segue.agents.errors import AgentError
@@ -25,6 +27,7 @@ MAX_PROMPT_CHARACTERS = 1024 * 1024
 
 COMMAND_APPROVAL = "item/commandExecution/requestApproval"
 EDIT_APPROVAL = "item/fileChange/requestApproval"
+FUNCTION_CALL = "item/tool/call"
 MCP_QUESTION = "mcpServer/elicitation/request"
 
 REFUSALS: dict[str, Json] = {
@@ -66,6 +69,22 @@ def tool_call(item: Json, cwd: Path, *, confined: bool) -> ToolCall | None:
         case {"type": "dynamicToolCall" | "imageGeneration" as name}:
             return ToolCall("other", item.get("tool") or name)
     return None
+
+
+def tool_result(item: Json) -> str:
+    match item:
+        case {"type": "commandExecution", "exitCode": int(code)} if code:
+            return f"Exit code {code}\n{item.get('aggregatedOutput') or ''}"
+        case {"type": "commandExecution", "aggregatedOutput": str(text)} | {"error": {"message": str(text)}}:
+            return text
+        case {"result": {"content": blocks}} | {"contentItems": blocks}:
+            return text_of(blocks)
+    return str(item.get("status") or "")
+
+
+def user_input(request: Request) -> list[Json]:
+    urls = [f"data:{file.media_type};base64,{attachments.encoded(file)}" for file in request.files]
+    return [*({"type": "image", "url": url} for url in urls), {"type": "text", "text": request.prompt}]
 
 
 def mcp_call(server: str, tool: str) -> ToolCall:

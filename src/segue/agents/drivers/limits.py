@@ -9,6 +9,9 @@ from zoneinfo import ZoneInfo
 
 from segue.agents.errors import LimitReached
 
+BRIEF_SECONDS = 5.0
+"""How long an agent may wait out a rate limit by itself. A longer wait is Segue's to manage."""
+
 _NOTICE = re.compile(
     r"you(['’]ve| have) (hit|reached|exceeded) your [^.\n]{0,40}limit"
     r"|you(['’]re| are) out of [^.\n]{0,20}(usage|credits)"

@@ -31,6 +31,8 @@ class Turn(ABC):
         self.pipe = pipe
         self.inbox = inbox
         self.observer = observer
+        self.deadline: tuple[float, BaseException] | None = None
+        """A monotonic time at which to give up, and the cause, unless this is cleared before."""
         self._cause: BaseException | None = None
         self._tools: dict[str, bool] = {}  # For each tool seen, whether it still runs.
 
@@ -127,7 +129,11 @@ class Turn(ABC):
     def _follow(self) -> None:
         self.begin()
         while not self.ended() and not self.stopping:
-            self._receive(self.inbox.take())
+            frame = self.inbox.take(_REPEAT_STOP if self.deadline else None)
+            self._receive(frame)
+            # A frame that was waiting to be read might have cleared the deadline.
+            if not frame and self.deadline and time.monotonic() > self.deadline[0]:
+                self.give_up(self.deadline[1])
 
     def _wind_down(self) -> None:
         stop_at = time.monotonic()
