@@ -73,6 +73,25 @@ class TestRewind:
         edited.resume("--rewind", expect=4)
         assert (edited.state()["plan"]["conflicts"], edited.read("old"), edited.notes()) == (["old"], "precious", [])
 
+    def test_files_that_a_step_stopped_ignoring_are_not_its_work(self, repo):
+        repo.put({".env": "mine", "build/data": "mine"})
+        repo.flow("sh('echo one > .gitignore'); crash(); sh('touch later')")
+        repo.crash()
+        repo.resume()
+        repo.edit("one", "two")
+        repo.resume("--rewind")
+        assert (repo.read(".env"), repo.read("build/data"), ".env" in repo.segue("diff", "r", "--stat").stdout) == (
+            "mine",
+            "mine",
+            False,
+        )
+
+    def test_a_file_that_a_later_step_ignored_is_not_gone(self, repo):
+        repo.flow("sh('touch gen.out'); sh('echo gen.out >> .gitignore'); crash()")
+        repo.crash()
+        repo.resume()
+        assert repo.events()[-1]["ran"] == 0
+
     def test_an_edit_to_the_flow_during_a_step_is_not_rewound(self, repo):
         repo.flow("do('sed -i.bak s/v[1]/v2/ flow.py; rm flow.py.bak; touch v1')", JOB)
         repo.run()
@@ -327,13 +346,14 @@ class TestCommands:
             + "ROOT = Path(__file__).parent\n@step\ndef where() -> Path:\n    note('where')\n    return ROOT / 'absolute'",
         )
         kill_while_waiting(repo)
+        (next((repo.root / "state" / "worktrees").glob("*/r/main-*")) / "by-hand").touch()
         repo.segue("export", "r", "-o", repo.root / "r.segue")
         original, repo.folder = repo.folder, clone
         assert "flow.py" in repo.segue("import", repo.root / "r.segue").stderr
         repo.resume()
-        assert (repo.notes(), [repo.read(name) for name in ("landed", "half", "absolute")]) == (
+        assert (repo.notes(), [repo.read(name) for name in ("landed", "half", "absolute", "by-hand")]) == (
             ["waiting"],
-            ["", "", ""],
+            [""] * 4,
         )
         assert not (original / "absolute").exists()
         assert "already" in repo.segue("import", repo.root / "r.segue", expect=2).stderr

@@ -321,16 +321,16 @@ def fix(prompt):
     def test_a_test_runs_litter_is_not_merged(self, repo):
         repo.flow("""
         with worktree() as tree:
-            sh("touch work; mkdir __pycache__; touch __pycache__/x.pyc"); gate("touch coverage; echo x >> a.txt")
+            sh("touch work; mkdir __pycache__; touch __pycache__/x.pyc"); gate("touch coverage; echo mended >> a.txt")
             tree.merge(gate="touch gate-litter")
         """)
         repo.run()
-        assert repo.git("status", "--porcelain", "--ignored").split() == ["??", "flow.py", "??", "work"]
+        assert repo.git("status", "--porcelain", "--ignored").split() == ["M", "a.txt", "??", "flow.py", "??", "work"]
 
     def test_an_ignored_file_is_never_overwritten(self, repo):
         repo.put({".env": "mine"})
         repo.flow("with worktree() as tree:\n    sh('rm .gitignore; echo theirs > .env'); tree.merge()")
-        assert "overwrite ignored files" in repo.run(expect=1).stderr
+        assert "overwrite these ignored files" in repo.run(expect=1).stderr
         assert repo.read(".env") == "mine"
 
     @pytest.mark.parametrize(
@@ -363,8 +363,8 @@ def fix(prompt):
         assert sorted(run.wait() for run in runs) == [0, 1]
         assert sorted([repo.read("x") is None, repo.read("y") is None]) == [False, True]
 
-    @pytest.mark.parametrize(("edit", "gates"), [("notes.txt", 1), ("a.txt", 2)])
-    def test_a_person_keeps_working_while_the_gate_runs(self, repo, edit, gates):
+    @pytest.mark.parametrize("edit", ["notes.txt", "a.txt"])
+    def test_a_person_keeps_working_while_the_gate_runs(self, repo, edit):
         go = repo.root / "go"
         repo.flow(
             f"with worktree() as tree:\n    sh('echo seven >> a.txt')\n    tree.merge(gate=f'echo gate >> {{NOTES}}; until test -e {go}; do sleep 0.02; done')"
@@ -373,8 +373,120 @@ def fix(prompt):
         eventually(lambda: repo.noted("gate"))
         repo.put({edit: "mine\n" + (repo.read(edit) or "")})
         go.touch()
-        assert (process.wait(), len(repo.notes())) == (0, gates)
+        assert (process.wait(), len(repo.notes())) == (0, 2)
         assert (repo.read(edit).startswith("mine\n"), repo.read("a.txt").endswith("seven\n")) == (True, True)
+
+
+class TestWhatMustNotSlipThrough:
+    def test_files_that_keep_changing_starve_no_merge_and_hide_no_red(self, repo):
+        busy = f"echo gate >> $NOTES; echo x >> {repo.folder}/notes; test $(cat notes | wc -l) -lt 3"
+        repo.flow(f"with worktree() as tree:\n    sh('touch work'); tree.merge(gate={busy!r})")
+        assert "its gate fails" in repo.run(expect=4).stderr
+        assert (repo.read("work"), len(repo.notes())) == ("", 4)
+
+    def test_what_setup_leaves_is_not_merged_from_parallel_worktrees_and_survives_a_fix(self, repo):
+        repo.flow(
+            "parallel(job, 'w x y z'.split())",
+            """
+        def job(name):
+            with worktree(setup="echo $$ > local.cfg; sleep 0.2") as tree:
+                sh(f"touch {name}"); tree.merge(gate=f"test ! -e {name} || test -e {name}2", fix=f"test -e local.cfg && touch {name}2")
+        """,
+        )
+        repo.run()
+        assert (repo.read("local.cfg"), repo.read("z2")) == (None, "")
+
+    @pytest.mark.parametrize(
+        "line", ["touch secret.key; sh('echo *.key >> .gitignore')", "true; sh('echo !.env >> .gitignore')"]
+    )
+    def test_an_ignored_secret_is_not_committed(self, repo, line):
+        repo.put({".env": "x"})
+        first, second = line.split("; ")
+        repo.flow(
+            f"with worktree(branch='pr', copy=['.env']):\n    sh({first!r}); {second.replace('*', chr(34) + '*' + chr(34))}; sh('touch later')"
+        )
+        repo.run()
+        assert repo.git("ls-tree", "--name-only", "pr").split() == [".gitignore", "a.txt", "later"]
+
+    @pytest.mark.parametrize("theirs", ["printf '\\0b' > a.txt", "rm a.txt"], ids=["binary", "deleted"])
+    def test_a_conflict_without_markers_is_not_settled_by_doing_nothing(self, repo, theirs):
+        repo.flow(f"""
+        with worktree() as tree:
+            sh("echo ours > a.txt"); sh({theirs!r}, cwd=os.getcwd())
+            for _ in range(2):
+                try:
+                    tree.merge(fix="true", attempts=1)
+                except MergeFailed:
+                    note("refused")
+            tree.merge(fix="$(grep '^git show' a.txt | tail -1) > b; mv b a.txt")
+        """)
+        repo.run()
+        assert (repo.notes(), repo.read("a.txt")) == (["refused"] * 2, "ours\n")
+
+    def test_a_file_against_a_folder_is_refused(self, repo):
+        repo.flow(
+            "with worktree() as tree:\n    sh('mkdir d; touch d/x'); sh('touch d', cwd=os.getcwd()); tree.merge(fix='true')"
+        )
+        assert "a file where the other has a folder" in repo.run(expect=1).stderr
+        assert [path.name for path in repo.folder.glob("d*")] == ["d"]
+
+    def test_work_in_a_repository_with_no_commit_is_not_lost(self, repo):
+        repo.flow(
+            "with worktree() as tree:\n    note(tree.path); sh('git init -q app; touch app/main.py'); tree.merge()"
+        )
+        assert "inside another repository" in repo.run(expect=1).stderr
+        assert os.path.exists(os.path.join(repo.notes()[0], "app/main.py"))
+
+    def test_a_gate_does_not_pass_on_an_earlier_gates_build(self, repo):
+        repo.flow("""
+        for line in ("touch b", "rm a.txt"):
+            with worktree() as tree:
+                sh(line); tree.merge(gate="mkdir -p build; cp a.txt build; test -e build/a.txt")
+        """)
+        repo.run(expect=1)
+        assert (repo.read("b"), bool(repo.read("a.txt"))) == ("", True)
+
+    def test_a_gate_that_hangs_fails_only_its_own_merge(self, repo):
+        repo.flow(
+            "return [bool(each) for each in parallel(job, 'x hang y'.split(), errors='collect')]",
+            HELPERS
+            + """
+meet = together(3)
+def job(name):
+    with worktree() as tree:
+        sh(f"touch {name}"); meet(); tree.merge(gate="test ! -e hang || sleep 100", timeout=1.5)
+        return True
+""",
+        )
+        assert json.loads(repo.run(expect=3).stdout) == [True, False, True]
+
+    def test_a_fix_outside_the_files_gets_another_test(self, repo):
+        repo.flow(
+            "with worktree() as tree:\n    sh('touch x'); tree.merge(gate='test ! -e x || test -e $NOTES', fix='touch $NOTES')"
+        )
+        repo.run()
+
+    def test_a_recycled_worktree_is_on_nobodys_branch(self, repo):
+        repo.git("branch", "mine")
+        repo.flow("""
+        with worktree(base="HEAD"): sh("git checkout -q mine")
+        with worktree(base="HEAD"): sh("git -c user.name=A -c user.email=a@b commit -q --allow-empty -m x")
+        """)
+        repo.run()
+        assert repo.git("rev-parse", "mine") == repo.git("rev-parse", "main")
+
+    def test_a_flows_own_forced_commit_stands(self, repo):
+        repo.flow(
+            "with worktree(branch='pr'):\n    sh('mkdir build; touch build/x; git add -f build/x; git -c user.name=A -c user.email=a@b commit -qm Ship')"
+        )
+        repo.run()
+        assert repo.git("log", "--format=%s", "--name-only", "main..pr").split() == ["Ship", "build/x"]
+
+    def test_ignoring_a_new_protected_file_does_not_hide_it(self, project):
+        project.repository({"tests/t": ""}).flow(
+            "with worktree(protect=['tests']):\n    sh('touch tests/conf; echo conf >> .gitignore'); gate('true')"
+        )
+        assert "Protected files still differ" in project.run(expect=1).stderr
 
 
 class TestProtect:

@@ -105,8 +105,8 @@ def _of_run(journal: Journal, run: RunRow, unmerged: bool) -> Iterator[Item]:
     def remove() -> None:
         lock = journal.lock(run)
         with lock.owning(run.id):
-            if journal.run(run.id).attempts != run.attempts:
-                raise RunBusy(f"Run {run.id} has been resumed meanwhile, so it stays.")
+            if journal.run(run.id).attempts != run.attempts or stored.unsaved() != unsaved:
+                raise RunBusy(f"Run {run.id} has been resumed or worked in meanwhile, so it stays.")
             for store, name, _ in branches:
                 store.delete_branch(name)
             for path in [*stored.home.glob("*"), stored.home]:

@@ -142,7 +142,8 @@ class Attempt:
         try:
             for restarts in itertools.count():
                 self._run_root(body)
-                if not (isinstance(self.root.error, Waiting) and restarts < _MOST_RESTARTS and self._restarted()):
+                again = isinstance(self.root.error, Waiting) or (self.restart and not self.root.error)
+                if not (again and restarts < _MOST_RESTARTS and self._restarted()):
                     break
         finally:
             aliases.reset(token)
@@ -284,7 +285,7 @@ class Attempt:
 
     def _restarted(self) -> bool:
         waited, root = self.root, self._new_root()  # One that has not been halted, so that it can ask.
-        root.secrets, root.error = waited.secrets, waited.error
+        root.secrets, root.value, root.error = waited.secrets, waited.value, waited.error
         try:
             if self.replay and self.replay.consent.holding:
                 self.restart = "steps were retired, and the files follow" if self.replay.settle(root) else None

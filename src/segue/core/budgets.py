@@ -241,7 +241,8 @@ class Budgets:
 
     def exceeded(self, budget: Budget, measure: str) -> BaseException:
         spent, limit = (_shown(measure, each or 0) for each in (budget.spent[measure], budget.limit(measure)))
-        text = f"{budget.name[0].upper()}{budget.name[1:]} has used {spent} of its {limit}"
+        unit = "" if measure == "usd" else f" {measure}"
+        text = f"{budget.name[0].upper()}{budget.name[1:]} has used {spent} of {limit}{unit}"
         if budget is not self.run:
             return BudgetExceeded(text)
         self.reached = self.reached or (measure, text)
@@ -291,7 +292,11 @@ def _amounts(usage: Usage) -> dict[str, float]:
 
 
 def _shown(measure: str, amount: float) -> str:
-    return f"${amount:,.{4 if amount < 0.1 else 2}f}" if measure == "usd" else f"{amount:,.0f} {measure}"
+    return (
+        f"${amount:,.{4 if amount < 0.1 else 2}f}"
+        if measure == "usd"
+        else f"{amount:,.{1 if amount < 10 and measure == 'seconds' else 0}f}"
+    )
 
 
 def _below(branch: Branch) -> Iterator[Branch]:

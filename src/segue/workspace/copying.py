@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import re
+import time
 import zipfile
 import zlib
 from collections.abc import Iterable, Mapping
@@ -28,10 +30,10 @@ def fork(journal: Journal, run: RunRow, id: str, step: int) -> RunRow:
     """The caller holds the run's lock."""
     assert journal.folder
     stored, header = StoredRun(journal, run), _header(journal, run)
-    header["setup"] = run.setup | {"forked_at": step}
+    header["setup"], rows = run.setup | {"forked_at": step}, _rows(journal, stored)
     for store in stored.stores():
         _set_refs(store.repo, ref_prefix(journal.folder, _unused(journal, id)), _refs_of(store))
-    return _add(journal, id, header, journal.rows(run), header["project"])
+    return _add(journal, id, header, rows, header["project"])
 
 
 def export(journal: Journal, run: RunRow, file: Path) -> None:
@@ -39,6 +41,7 @@ def export(journal: Journal, run: RunRow, file: Path) -> None:
     stored, header, pack = StoredRun(journal, run), _header(journal, run), b""
     if others := [past.id for past in stored.ledger.sites.values() if past.id == past.checkout != PROJECT]:
         raise UsageError(f"Run {run.id} also works in {others[0]}, and an export carries one repository only.")
+    rows = _rows(journal, stored)
     if home.is_checkout(Path(header["project"])):
         store = stored.store(PROJECT)
         with checkout_folder(store.repo) as folder:
@@ -52,11 +55,14 @@ def export(journal: Journal, run: RunRow, file: Path) -> None:
             for name, commits in stored.ledger.branches.items()
             if store.repo.resolve(f"refs/heads/{name}")
         }
-        pack = _pack(store.repo, {head, header["git"]["files"], *header["git"]["refs"].values()})
+        pack = _pack(
+            store.repo,
+            {head, header["git"]["files"], *header["git"]["refs"].values(), *header["git"]["branches"].values()},
+        )
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("run.json", json.dumps(header))
         with archive.open("events.jsonl", "w", force_zip64=True) as events:
-            for row in journal.rows(run):
+            for row in rows:
                 events.write(json.dumps(row).encode() + b"\n")
         archive.writestr("objects.pack", pack, zipfile.ZIP_STORED)
 
@@ -95,6 +101,12 @@ def _header(journal: Journal, run: RunRow) -> dict[str, Any]:
         "worktrees": str(home.worktree_folder(journal.folder, run.id)),
         "questions": journal.sql("SELECT id, question, answer FROM questions WHERE run = ?", run.number),
     }
+
+
+def _rows(journal: Journal, stored: StoredRun) -> Iterable[list[Any]]:
+    notes = enumerate(stored.edits_since(), journal.last_seq(stored.run) + 1)
+    more = [[seq, time.time(), "files", 1, 0, "", "", "files", "", "", json.dumps(note)] for seq, note in notes]
+    return itertools.chain(journal.rows(stored.run), more)
 
 
 def _unused(journal: Journal, id: str) -> str:
@@ -158,6 +170,20 @@ def _bring_files(
         raise UsageError(
             "This clone lacks commits that the run builds on. Run `git fetch --unshallow`, or `git fetch`."
         ) from None
+    head = repo.resolve("HEAD")
+    theirs = facts.get("commit")
+    if (
+        theirs
+        and repo.resolve("HEAD^{tree}") != facts["head"]
+        and not (
+            head
+            and _ID.fullmatch(theirs)
+            and repo.run("merge-base", "--is-ancestor", theirs, head, ok=(0, 1, 128)).returncode == 0
+        )
+    ):
+        raise UsageError(
+            f"The run was on the commit {theirs}, which this checkout lacks. Check that out, and import again."
+        )
     with checkout_folder(repo) as folder:
         present = folder.snapshot()
         wanted, conflicts = repo.apply(present, facts["head"], facts["files"])

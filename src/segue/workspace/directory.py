@@ -54,6 +54,7 @@ def path_of(branch: Branch, site: files.Site) -> Path:
     if isinstance(site, Rehearsal):
         return site.fill()
     assert isinstance(site, Site)
+    site.exposed |= not branch.live
     if not (site.folder or branch.attempt.dry_run):
         site.materialise()
     return _base(branch, site).path

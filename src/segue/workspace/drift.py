@@ -28,6 +28,7 @@ class Drifts:
         """Work out what became of the files since the last attempt, and finish what it left half done."""
         site, past = self._site, self._past
         last = self._repo.resolve(site.last_ref(past.watch)) if past.watch else None
+        last = site.folder.without_private(last, past.known) if last and site.folder else last
         present = site.present()
         if past.moving:
             last, whole = last and self._completed(last), self._completed(present)
@@ -38,6 +39,7 @@ class Drifts:
         interrupted = {change.step for change in past.changes if change.after is None}
         # Without the guard's last snapshot, whatever is new counts as the interrupted step's.
         expected = past.known if past.asking else last or (present if interrupted else past.known)
+        site.unsure = bool(interrupted and not last)
         for step in interrupted:
             site.note("ended", step=step, tree=site.store.anchor(last or present))
         present = present if site.folder else site.store.anchor(last or present)

@@ -59,6 +59,7 @@ class Repository:
         places = self.git("rev-parse", "--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir")
         self.root, self.gitdir, self.common = map(Path, places.splitlines())
         self.changes = functools.lru_cache(1024)(self._changes)
+        self.tree_of = functools.lru_cache(1024)(self._tree_of)
         self._scaffold = functools.lru_cache(1024)(self._scaffold_commit)
 
     def run(
@@ -104,7 +105,7 @@ class Repository:
     def resolve(self, name: str, cwd: Path | None = None) -> str | None:
         return self.git("rev-parse", "-q", "--verify", "--end-of-options", name, cwd=cwd, ok=(0, 1)) or None
 
-    def tree_of(self, commit: str) -> str:
+    def _tree_of(self, commit: str) -> str:
         return self.git("rev-parse", f"{commit}^{{tree}}")
 
     # Trees

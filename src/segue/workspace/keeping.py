@@ -14,7 +14,7 @@ MOST_HELD = 8
 
 def at_exit(site: Site, finished: bool) -> None:
     tracker = site.tracker
-    holding = tracker.attempt.restart or (tracker.attempt.replay and tracker.attempt.replay.consent.holding)
+    holding = tracker.attempt.replay and tracker.attempt.replay.consent.holding
     if not holding:
         keep(site)
     if site.folder and not site.running:
@@ -37,7 +37,7 @@ def keep(site: Site) -> None:
     """See that its work is merged, or committed on its own branch, or else on one under segue/."""
     with site.lock:
         past, run = site.past, site.tracker.attempt.run.id
-        work = site.work()
+        work = site.work(site.lately())
         if work == past.merged or (site.branch and past.tip and work == site.repo.tree_of(past.tip)):
             if past.kept:
                 site.store.delete_branch(past.kept["branch"])
@@ -46,7 +46,7 @@ def keep(site: Site) -> None:
             # Its parent is where the work began, so that the commit is the work and nothing else.
             as_it_began = site.branch or past.merged == past.base
             parent = past.tip if as_it_began else site.repo.commit(past.merged, past.origin, "Files before this work")
-            commit = site.store.anchor(site.repo.commit(work, parent, f"Unmerged work of {past.label}"))
+            commit = site.repo.commit(work, parent, f"Unmerged work of {past.label}")
             name = f"{run}/{past.name}"
             names = (f"segue/{name}", f"segue/{name}-{commit[:8]}", f"segue-{commit[:12]}")
             branch = next((each for each in names if site.store.set_branch(each, commit)), None)

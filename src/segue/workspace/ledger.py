@@ -7,7 +7,7 @@ docs/journal.md lists the notes.
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -32,6 +32,8 @@ class Change:
     """The worktree's new HEAD, if it moved."""
     merged: str | None = None
     """For a merge, in its source: the tree from which further work counts."""
+    conflicts: Sequence[str] = ()
+    """The files in which it left markers."""
     message: str = ""
     gate: dict[str, Any] | None = None
     start: float = 0
@@ -73,6 +75,8 @@ class Past:
     label: str = ""
     origin: str | None = None
     """The user's commit that a worktree comes from. `head` may add their uncommitted files to it."""
+    private: Sequence[str] = ()
+    """A checkout's ignored files, when the run began."""
     known: str = ""
     """Its files when they were last seen."""
     changes: list[Change] = field(default_factory=list)
@@ -129,7 +133,7 @@ class Ledger:
             case "ended", Past():
                 past.known = note["tree"]
                 for change in self.by_step.get(note["step"], ()):
-                    if change.after is None:
+                    if change.after is None and change.site == past.id:
                         change.after, change.end, change.head = note["tree"], seq, note.get("head")
             case "seen", Past():
                 past.known, past.asking = note["tree"], note.get("asking", False)
@@ -164,14 +168,7 @@ class Ledger:
     def objects(self, checkout: str) -> Iterator[str]:
         """Every tree and commit that a resume in this repository may need."""
         for past in (each for each in self.sites.values() if each.checkout == checkout):
-            found = [
-                past.base,
-                past.head,
-                past.origin,
-                past.known,
-                *(past.moving or ()),
-                (past.kept or {}).get("commit"),
-            ]
+            found = [past.base, past.head, past.origin, past.known, *(past.moving or ())]
             found += [id for change in past.changes for id in (change.before, change.after, change.head, change.merged)]
             found += [id for drift in past.drifts for id in drift[1:]]
             yield from filter(None, found)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -13,19 +14,21 @@ from segue.core.values import dumps
 from segue.core.work import Live, Work
 from segue.workspace import protection
 from segue.workspace.commands import Command, Completed, display, sh
-from segue.workspace.git import GitError
+from segue.workspace.git import Entry, GitError
 from segue.workspace.queue import Gate, Request, Verdict, queue_of
 from segue.workspace.rewind import start_afresh
 from segue.workspace.site import Site
 
 Fix = Callable[[str], object] | Command | None
 
+_MARKERS = re.compile(rb"^<{7,} ", re.MULTILINE)
 _PROMPTS = {
     "conflict": """\
 Resolve the merge conflicts in: {paths}
 Other work has landed meanwhile, and is now in your directory too. Between the markers, theirs comes first and yours
-second. Edit each file so that it keeps the intent of both, and remove the markers. Where a file has no markers,
-one side deleted it or it is binary: leave it as it should be. Do not use git to merge.""",
+second. Edit each file so that it keeps the intent of both, and remove the markers. Where a side deleted
+the file or it is binary, the markers say how to get each version: put one in its place, or delete it.
+Do not use git to merge.""",
     "red": """\
 Make this check pass on the merged result: {gate}
 Your work was merged with what has landed meanwhile, which is now in your directory too, and the check exited with
@@ -49,15 +52,13 @@ class MergeFailed(SegueError):
 
 def merge(branch: Branch, source: Site, target: Site, gate: Gate | None, fix: Fix, message: str, attempts: int) -> None:
     """The caller has put the branch in the source worktree."""
-    unresolved: list[str] = []
     with Group("merge", "into " + (target.past.label if target.past.is_worktree else "the checkout")):
         while True:
             tries = 0 if fix is None else attempts
             for fixes in range(tries + 1):
-                outcome, detail = perform(_Try(source, target, gate, message, unresolved, fixes < tries), branch)
+                outcome, detail = perform(_Try(source, target, gate, message, fixes < tries), branch)
                 if outcome == "landed":
                     return
-                unresolved = detail if outcome == "conflict" else unresolved
                 if outcome not in _PROMPTS or fixes == tries:
                     break
                 if outcome == "red" and detail["red before"] and gate and not fixes:
@@ -72,11 +73,9 @@ def merge(branch: Branch, source: Site, target: Site, gate: Gate | None, fix: Fi
 class _Try(Work):
     """One pass through the queue. Its result is a verdict's outcome and detail."""
 
-    def __init__(
-        self, source: Site, target: Site, gate: Gate | None, message: str, unresolved: list[str], fixing: bool
-    ) -> None:
+    def __init__(self, source: Site, target: Site, gate: Gate | None, message: str, fixing: bool) -> None:
         self._source, self._target, self._gate, self._message = source, target, gate, message
-        self.name, self._unresolved, self._fixing = f"merge {source.past.label}", unresolved, fixing
+        self.name, self._fixing = f"merge {source.past.label}", fixing
         inputs = {"gate": gate and gate.command, "protect": source.protect}
         self.inputs = dumps(inputs | ({"message": message} if target.past.is_worktree else {}))
 
@@ -100,7 +99,7 @@ class _Try(Work):
                 if own := [change for change in earlier if change.site == source.past.id]:
                     start_afresh(source, own)
                 source.note("seen", tree=source.present())
-                work = source.work()
+                work = source.work(source.past.known)
             if refusal := self._refusal(work):
                 return refusal
             request.work = work
@@ -109,7 +108,9 @@ class _Try(Work):
             return verdict
         if verdict.outcome == "already red" and self._gate and display(self._gate.command) in source.seen_red:
             verdict = verdict._replace(outcome="red")  # The flow knew. Turning it green is the task.
-        self._hand_back(live, verdict)
+        if verdict.outcome == "conflict":
+            verdict = self._marked(verdict, work)
+        self._hand_back(live, verdict, work)
         return verdict
 
     def _refusal(self, work: str) -> Verdict | None:
@@ -119,13 +120,30 @@ class _Try(Work):
         if patch := protection.violations(source, work, source.protect):
             return Verdict("protected", patch)
         changed = source.repo.changes(source.past.merged, work)
-        entries = ((path, changed[path][1]) for path in self._unresolved if path in changed)
+        conflicted = {path for change in source.past.changes if not change.dropped for path in change.conflicts}
+        entries = ((path, changed[path][1]) for path in sorted(conflicted & changed.keys()))
         marked = [
-            path for path, new in entries if new and _has_markers(source.repo.run("cat-file", "blob", new[1]).stdout)
+            path for path, new in entries if new and _MARKERS.search(source.repo.run("cat-file", "blob", new[1]).stdout)
         ]
         return Verdict("conflict", marked) if marked else None
 
-    def _hand_back(self, live: Live, verdict: Verdict) -> None:
+    def _marked(self, verdict: Verdict, work: str) -> Verdict:
+        """Put markers in every conflict, so that none is settled by doing nothing."""
+        repo, base = self._source.repo, self._source.past.merged
+        if not {*repo.changes(base, work), *repo.changes(base, verdict.target)}.issuperset(verdict.detail):
+            return verdict._replace(outcome="tangled", detail=[path.partition("~")[0] for path in verdict.detail])
+        stand_ins: dict[str, Entry] = {}
+        for path in verdict.detail:
+            if not _MARKERS.search(repo.run("cat-file", "blob", f"{verdict.merged}:{path}", ok=(0, 128)).stdout):
+                sides = (
+                    f"git show {tree[:12]}:{path}" if repo.resolve(f"{tree}:{path}") else "(deleted)"
+                    for tree in (verdict.target, work)
+                )
+                text = "<<<<<<< theirs\n{}\n=======\n{}\n>>>>>>> yours\n".format(*sides)
+                stand_ins[path] = "100644", repo.git("hash-object", "-w", "--stdin", input=text)
+        return verdict._replace(merged=repo.edit(verdict.merged, stand_ins))
+
+    def _hand_back(self, live: Live, verdict: Verdict, work: str) -> None:
         """Give the fixer the merged files, so that it sees what the gate saw."""
         source, step = self._source, {"step": live.id}
         failed = step | {
@@ -139,7 +157,10 @@ class _Try(Work):
             if not (self._fixing and verdict.outcome in _PROMPTS):
                 source.move(present, present, [failed])
                 return
-            if source.folder and (blocked := source.folder.in_the_way(present, verdict.merged)):
+            # With what was never part of the work: what `setup` made, and what a person has saved since.
+            files, clashes = source.repo.carry(verdict.merged, work, present)
+            files = source.repo.restore(files, present, clashes)
+            if source.folder and (blocked := source.folder.in_the_way(present, files)):
                 raise GitError(
                     f"Ignored files in {source.path} are in the way of what has landed: {', '.join(blocked)}"
                 )
@@ -150,12 +171,9 @@ class _Try(Work):
                 if source.branch
                 else source.store.anchor(source.repo.commit(merged, source.past.tip, "What has landed meanwhile"))
             )
-            own = step | {"site": source.past.id, "kind": "write", "before": present, "after": verdict.merged}
-            source.move(present, verdict.merged, [failed, own | {"merged": merged, "head": head}])
-
-
-def _has_markers(content: bytes) -> bool:
-    return all(b"\n" + marker in b"\n" + content for marker in (b"<<<<<<< ", b">>>>>>> "))
+            own: dict[str, Any] = step | {"site": source.past.id, "kind": "write", "before": present, "after": files}
+            own["conflicts"] = verdict.detail if verdict.outcome == "conflict" else []
+            source.move(present, files, [failed, own | {"merged": merged, "head": head}])
 
 
 def _prompt(outcome: str, detail: Any, gate: Gate | None) -> str:
@@ -189,6 +207,8 @@ def _explanation(source: Site, outcome: str, detail: Any, gate: Gate | None) -> 
             f"the conflicting lines the same in {source.path} and in {source.outer and source.outer.path}, and resume."
         )
     why = {
+        "tangled": "one side has a file where the other has a folder:",
+        "renamed": "files that it changes have been moved to protected places:",
         "blocked": "it would overwrite these ignored files:",
         "nested": f"a merge cannot carry changes inside another repository. They are still in {source.path}, under",
     }

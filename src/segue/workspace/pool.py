@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import shutil
 import stat
@@ -10,11 +11,12 @@ from pathlib import Path
 
 from segue.core.lock import RunLock
 from segue.workspace import patterns
-from segue.workspace.folder import Folder
+from segue.workspace.folder import Folder, ignored
 from segue.workspace.git import GITLINK, Repository, split
 
 SPARE = "spare-"
 """A directory is prepared and emptied under this name. One that bears a worktree's name is always whole."""
+_COPIED = "segue-copied"
 _IN_PROGRESS = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "BISECT_LOG", "rebase-merge", "rebase-apply", "sequencer", "modules")
 
 
@@ -30,9 +32,9 @@ class Pool:
         except IndexError:
             folder = self._make(head)
         folder.ignore(())
-        folder.reset(tree, keep_ignored=False)
+        folder.reset(tree)
         shutil.copy2(folder.index, folder.gitdir / "index")  # With its file times, so that `git status` is quick.
-        set_head(folder, head)
+        set_head(folder, head, index_has=tree)
         for name, commit in submodules(folder).items():
             if (source := self.repo.root / name / ".git").exists() and not (folder.path / name / ".git").exists():
                 self.repo.git(
@@ -48,7 +50,7 @@ class Pool:
         gitdir = gitdir_of(path)
         if gitdir and (gitdir / "segue-index").exists():
             (gitdir / "gitdir").write_bytes(os.fsencode(path / ".git") + b"\n")
-            return Folder(self.repo, path, gitdir, gitdir)
+            return reopen(self.repo, path, gitdir)
         path.rename(
             path.with_name(f"{path.name}.lost-{os.urandom(3).hex()}")
         )  # Git has forgotten it. A person may not have.
@@ -56,7 +58,7 @@ class Pool:
 
     def give_back(self, folder: Folder) -> None:
         spare = _moved(folder, self._spare_path())
-        for name in ("segue-ready", "segue-head"):
+        for name in ("segue-ready", "segue-head", _COPIED):
             (spare.gitdir / name).unlink(missing_ok=True)
         odd = any((spare.gitdir / name).exists() for name in _IN_PROGRESS) or gitdir_of(spare.path) != spare.gitdir
         if odd or submodules(spare):
@@ -78,15 +80,30 @@ class Pool:
         return self.home / f"{SPARE}{os.urandom(4).hex()}"
 
 
-def set_head(folder: Folder, commit: str) -> None:
+def reopen(repo: Repository, path: Path, gitdir: Path) -> Folder:
+    folder = Folder(repo, path, gitdir, gitdir)
+    folder.private, folder.tracked = set(_copied(folder)), head_of(folder)
+    return folder
+
+
+def _copied(folder: Folder) -> dict[str, int]:
+    """The ignored files that it was given, with the time that each bore."""
+    file = folder.gitdir / _COPIED
+    times: dict[str, int] = json.loads(file.read_bytes()) if file.exists() else {}
+    return times
+
+
+def set_head(folder: Folder, commit: str, index_has: str | None = None) -> None:
     """Move a worktree's own HEAD and index, and leave its files."""
     env = {"GIT_INDEX_FILE": str(folder.gitdir / "index")}
     (folder.gitdir / "index.lock").unlink(missing_ok=True)
-    if head_of(folder) != commit:
+    if (folder.gitdir / "HEAD").read_text().strip() != commit:  # Also to leave a branch that a step checked out.
         (folder.gitdir / "HEAD.lock").unlink(missing_ok=True)
         folder.git("update-ref", "--no-deref", "HEAD", commit)
-    folder.git("read-tree", "--reset", commit, env=env)
+    if not index_has or index_has != folder.repo.tree_of(commit):
+        folder.git("read-tree", "--reset", commit, env=env)
     (folder.gitdir / "segue-head").write_text(commit)
+    folder.tracked = commit
 
 
 def head_of(folder: Folder) -> str | None:
@@ -113,14 +130,7 @@ def nested_edits(repo: Repository, folder: Folder | None, old: str, new: str) ->
             and repo.git("status", "--porcelain", cwd=folder.path / name)
         ):
             edited.append(name)
-    return edited
-
-
-def ignored(repo: Repository, root: Path) -> list[str]:
-    """The ignored files in a checkout or worktree. A folder that is ignored whole ends in a slash."""
-    listed = split(repo.git("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", cwd=root))
-    folders = {each for each in listed if each.endswith("/")}
-    return [each for each in listed if not any(f"{above.as_posix()}/" in folders for above in Path(each).parents)]
+    return edited + (folder.left_out if folder else [])
 
 
 def copy_ignored(folder: Folder, wanted: list[str]) -> None:
@@ -136,13 +146,18 @@ def copy_ignored(folder: Folder, wanted: list[str]) -> None:
     for pattern in (each.strip().strip("/") for each in wanted):  # Such as one file in an ignored folder.
         if pattern.startswith(others):
             chosen += filter(matches, (path.relative_to(root).as_posix() for path in root.glob(pattern)))
-    folder.ignore(chosen)
+    times = _copied(folder)
+    folder.ignore({*chosen, *times})
     for name in chosen:
         source, target = root / name, folder.path / name
-        if not os.path.lexists(target):  # A person may have edited the copy.
+        # Again, as the user may have mended the original. But not over a copy that somebody has edited.
+        if not os.path.lexists(target) or (target.is_file() and target.stat().st_mtime_ns == times.get(name)):
             target.parent.mkdir(parents=True, exist_ok=True)
             # A link is followed: writing through a copy of it would reach the original.
             shutil.copytree(source, target, symlinks=True) if source.is_dir() else shutil.copy2(source, target)
+            times[name] = target.stat().st_mtime_ns
+    (draft := folder.gitdir / f"{_COPIED}.new").write_text(json.dumps(times))
+    draft.replace(folder.gitdir / _COPIED)
 
 
 def link_ignored(folder: Folder, source: Path) -> None:

@@ -8,7 +8,8 @@ from segue.core.branch import Branch, current
 from segue.core.errors import UsageError
 from segue.core.steps import perform
 from segue.core.work import Live, Reading
-from segue.workspace import patterns, pool
+from segue.workspace import patterns
+from segue.workspace.folder import ignored
 from segue.workspace.git import GitError, split
 from segue.workspace.site import Site
 from segue.workspace.tracker import track
@@ -50,7 +51,11 @@ def violations(site: Site, work: str, protect: Sequence[str]) -> str:
     if not protect:
         return ""
     began = site.past.merged
-    paths = list(filter(patterns.matcher(protect), site.repo.changes(began, work)))
+    matches, changed = patterns.matcher(protect), site.repo.changes(began, work)
+    paths = list(filter(matches, changed))
+    if site.folder and (lists := [path for path in changed if path.endswith(".gitignore")]):
+        hidden = (each for each in ignored(site.repo, site.path) if each not in site.folder.private)
+        paths += lists if any(matches(each) and not each.rstrip("/").endswith(_TOOLS) for each in hidden) else []
     if not paths:
         return ""
     patch = site.repo.patch(began, site.repo.restore(began, work, paths), "-p", "--no-renames")
@@ -65,7 +70,7 @@ def warn_of_typos(branch: Branch, site: Site, protect: list[str], copy: list[str
             continue
         checked.add((option, pattern))
         names = split(site.repo.git("ls-tree", "-r", "-z", "--name-only", site.past.base))
-        names += pool.ignored(site.repo, site.repo.root) if option == "copy" else []
+        names += ignored(site.repo, site.repo.root) if option == "copy" else []
         [rooted] = patterns.from_root([pattern], site.prefix)
         if not (any(map(patterns.matcher([rooted]), names)) or (site.repo.root / rooted.lstrip("/")).exists()):
             branch.span.emit(
@@ -78,7 +83,7 @@ def left_behind() -> str:
     site = current("left_behind").site
     if not isinstance(site, Site):
         return ""
-    names = (name for name in pool.ignored(site.repo, site.repo.root) if not name.rstrip("/").endswith(_TOOLS))
+    names = (name for name in ignored(site.repo, site.repo.root) if not name.rstrip("/").endswith(_TOOLS))
     copied = patterns.matcher(site.recipe.copy)
     missing = [name for name in names if not (copied(name) or (site.path / name).exists())]
     if not missing:

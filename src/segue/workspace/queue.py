@@ -13,19 +13,20 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from segue.core.branch import Branch
-from segue.core.errors import Stopped
+from segue.core.errors import Stopped, TimedOut
 from segue.core.lock import RunLock
 from segue.core.work import Aside, Effort, Live
-from segue.workspace import pool
+from segue.workspace import patterns, pool
 from segue.workspace.commands import Completed, display, failure, run_within
 from segue.workspace.environment import redirected
-from segue.workspace.folder import Folder
+from segue.workspace.folder import Folder, ignored
 from segue.workspace.ledger import Change
 from segue.workspace.site import Recipe, Site
 
 _GATHER_SECONDS = 0.15
 """How long after one arrival another may still share its gate run."""
 _LONGEST_GATHER = 3.0
+_MOST_RETESTS = 2
 _NOISE = re.compile(r"\d+(\.\d+)? ?(ms|s|sec|seconds)\b|0x[0-9a-f]+")
 
 
@@ -37,7 +38,7 @@ class Gate(NamedTuple):
 
 class Verdict(NamedTuple):
     outcome: str
-    """`landed`, `conflict`, `blocked` (by ignored files), `red`, or `already red`."""
+    """`landed`, `conflict`, `blocked` (by ignored files), `renamed` (into protected ones), `red`, or `already red`."""
     detail: Any = None
     target: str = ""
     merged: str = ""
@@ -53,6 +54,7 @@ class Request:
     arrived: float = field(default_factory=time.monotonic)
     work: str = ""
     """Empty until the source's snapshot is taken."""
+    retests: int = 0
     verdict: Verdict | None = None
 
 
@@ -87,7 +89,8 @@ class MergeQueue:
         self._target, self._repo = target, target.repo
         self._waiting: list[Request] = []
         self._listing, self._lead = threading.Lock(), threading.Lock()
-        self._benches: dict[str, Folder] = {}
+        self._benches: dict[str, tuple[Folder, list[str]]] = {}
+        """For each recipe, a worktree and the ignored files that stay in it."""
         self._results: dict[tuple[str, str], Completed] = {}
 
     @contextlib.contextmanager
@@ -128,28 +131,36 @@ class MergeQueue:
         """Run a gate on a tree, in a worktree that holds nothing else."""
         key = json.dumps([gate.command, asdict(gate.recipe)]), tree
         if key not in self._results:
-            bench = self._bench(gate.recipe, tree).path
-            (folder := bench / self._target.prefix).mkdir(parents=True, exist_ok=True)
-            env = functools.partial(redirected, self._repo.root, bench, self._target.prefix, {})
-            # Each time, since the merge may have changed what it installs.
-            if gate.recipe.setup and not (
-                result := run_within(runner, gate.recipe.setup, folder, env(installing=True))
-            ):
-                self._results[key] = Completed(result.code, str(failure(display(gate.recipe.setup), result)))
-            else:
-                self._results[key] = run_within(runner, gate.command, folder, env(), gate.timeout)
+            try:
+                self._results[key] = self._run(runner, gate, tree)
+            except TimedOut as error:  # Red like any other, so that a batch is split and the culprit found.
+                self._results[key] = Completed(124, str(error))
         return self._results[key]
 
-    def _bench(self, recipe: Recipe, tree: str) -> Folder:
-        name, past = json.dumps(asdict(recipe)), self._target.past
-        head = self._repo.commit(tree, past.tip if past.is_worktree else self._repo.resolve("HEAD"), "Merge under test")
-        if bench := self._benches.get(name):
-            bench.reset(tree, keep_ignored=True)
+    def forget_reds(self) -> None:
+        """A fix may mend something outside the files."""
+        self._results = {key: result for key, result in self._results.items() if result}
+
+    def _run(self, runner: Effort, gate: Gate, tree: str) -> Completed:
+        name, target = json.dumps(asdict(gate.recipe)), self._target
+        parent = target.past.tip if target.past.is_worktree else self._repo.resolve("HEAD")
+        head = self._repo.commit(tree, parent, "Merge under test")
+        bench, prepared = self._benches.pop(name, (None, []))
+        if bench and not pool.submodules(bench):
+            bench.reset(tree, keep=prepared)  # An earlier gate's build must not stand in for this one's.
             pool.set_head(bench, head)
         else:
-            bench = self._benches[name] = self._target.store.pool.take(tree, head)
-            pool.copy_ignored(bench, recipe.copy)
-        return bench
+            if bench:
+                target.store.pool.give_back(bench)
+            pool.copy_ignored(bench := target.store.pool.take(tree, head), gate.recipe.copy)
+        (folder := bench.path / target.prefix).mkdir(parents=True, exist_ok=True)
+        env = functools.partial(redirected, self._repo.root, bench.path, target.prefix, {})
+        self._benches[name] = bench, list(bench.private)
+        if setup := gate.recipe.setup:  # Each time, since the merge may have changed what it installs.
+            if not (result := run_within(runner, setup, folder, env(installing=True))):
+                return Completed(result.code, str(failure(display(setup), result)))
+            self._benches[name] = bench, [*bench.private, *ignored(self._repo, bench.path)]
+        return run_within(runner, gate.command, folder, env(), gate.timeout)
 
     def _serve(self, leader: Request) -> None:
         if leader.verdict:
@@ -160,6 +171,7 @@ class MergeQueue:
         with self._listing:
             batch = [each for each in self._waiting if each.work and not each.verdict and each.gate == leader.gate]
         self._try(leader, batch)
+        self.forget_reds()
 
     def _more_are_coming(self, leader: Request) -> bool:
         with self._listing:
@@ -197,7 +209,15 @@ class MergeQueue:
             merged, conflicts = self._repo.apply(tree, request.source.past.merged, request.work)
             folder = self._target.folder
             blocked = folder.in_the_way(tree, merged) if folder and not conflicts else []
-            if not (conflicts or blocked):
+            # The target may have renamed a file into a protected place, and the edit followed it.
+            protect = request.source.protect
+            if (
+                protect
+                and not conflicts
+                and any(map(patterns.matcher(protect), touched := self._repo.changes(tree, merged)))
+            ):
+                request.verdict = Verdict("renamed", list(filter(patterns.matcher(protect), touched)), target, merged)
+            elif not (conflicts or blocked):
                 chain.append((request, tree, merged))
                 tree = merged
             elif tree == target:
@@ -208,21 +228,24 @@ class MergeQueue:
         site, repo = self._target, self._repo
         with site.lock, self._listing:
             present = site.present()
-            if present != tested_on:
-                # A person who keeps working must not starve the queue. But their edits to these files, and the
-                # run's own edits anywhere, call for another test: the merges stay in the queue.
-                ours = site.running or (site.past.changes and site.past.changes[-1].after == present)
-                if ours or not repo.changes(tested_on, present).keys().isdisjoint(
-                    repo.changes(tested_on, chain[-1][2])
-                ):
+            batch = [request for request, _, _ in chain]
+            if untested := present != tested_on and bool(batch[0].gate):
+                # The merges stay in the queue, for another test. But a person who keeps saving other files must not
+                # starve them: in the end they land, and their gates run again before the run can complete.
+                for request in batch:
+                    request.retests += 1
+                apart = repo.changes(tested_on, present).keys().isdisjoint(repo.changes(tested_on, chain[-1][2]))
+                if not apart or min(request.retests for request in batch) <= _MOST_RETESTS:
                     return
-                chain = self._stack(present, [request for request, _, _ in chain])
+                site.tracker.attempt.restart = "files kept changing while a merge was tested"
+            chain = chain if present == tested_on else self._stack(present, batch)
             if not chain or any(request not in self._waiting or request.live.halted for request, _, _ in chain):
                 return
             changes, tip = list[dict[str, Any]](), site.past.tip
             for request, before, after in chain:
                 landed = {"step": request.live.id, "site": site.past.id, "kind": "merge", "before": before}
                 landed |= {"after": site.store.anchor(after), "gate": _recorded(request), "message": request.message}
+                landed["suspect"] = untested
                 if site.past.is_worktree and tip and before != after:
                     tree = repo.carry(repo.tree_of(tip), before, after)[0]
                     tip = landed["head"] = site.store.anchor(repo.commit(tree, tip, request.message))

@@ -56,7 +56,9 @@ class Rewind:
                     notes.append((site, "drift", {"before": rewound, "after": present}))
                     rewound = present
                 elif present != rewound and not site.past.is_worktree:
-                    self._save(branch, site, present, rewound)
+                    branch.span.emit(
+                        "rewound", {"paths": list(site.repo.changes(present, rewound)), "saved": site.save(present)}
+                    )
                 move = {"before": present, "after": rewound, "on_disk": bool(site.folder) and present != rewound}
                 notes.append((site, "move", move | self._survivors(site)))
             # One commit: steps retired without their files, or files without their steps, would both be stale.
@@ -68,11 +70,6 @@ class Rewind:
                 self._tracker.ledger.drop(id)
             for site in sites:
                 site.finish_move()
-
-    def _save(self, branch: Branch, site: Site, present: str, rewound: str) -> None:
-        ref = f"{site.store.prefix}saved-{branch.attempt.log.seq}"
-        site.repo.git("update-ref", ref, present)
-        branch.span.emit("rewound", {"paths": list(site.repo.changes(present, rewound)), "saved": ref})
 
     def _sites(self) -> list[Site]:
         """Those that doomed steps changed, less worktrees that go with them."""
@@ -117,7 +114,8 @@ class Rewind:
                 site.repo.restore(rewound, present, own),
                 [path for path in conflicts if path not in own],
             )
-        return present, rewound, conflicts + (site.folder.in_the_way(present, rewound) if site.folder else [])
+            conflicts += site.folder.in_the_way(present, rewound) if site.folder else []
+        return present, rewound, conflicts
 
     def _survivors(self, site: Site) -> dict[str, Any]:
         """What becomes of the later merges that still apply: their gates run again."""
@@ -147,4 +145,7 @@ def start_afresh(site: Site, changes: Sequence[Change]) -> None:
     others = [each for each in site.past.changes if each.counts and each not in changes]
     if not any(change.overlaps(other) for change in changes for other in others):  # Or their work would go too.
         rewound = trees.undo(site.repo, present, changes)[0]
+        if site.unsure and rewound != present:
+            command = f"git diff {rewound[:12]} {site.save(present)}"
+            site.warn(f"An interrupted step starts again. If you had edited {site.path} since, see: {command}")
         site.move(present, rewound, undone=[change.start for change in changes])

@@ -96,6 +96,7 @@ class Service:
                 raise ServiceFailed(f"Port {self.port}, which this run's service has, is in use. Free it, and resume.")
             if isinstance(site := self._directory.site, Site):
                 site.prepare(live)
+                site.exposed = True
             port, command = str(self.port), self._command
             words = (
                 command.replace("{port}", port)

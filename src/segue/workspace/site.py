@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import json
 import threading
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from segue.workspace import pool, process, trees
 from segue.workspace.environment import redirected
@@ -21,6 +22,10 @@ from segue.workspace.store import Store
 if TYPE_CHECKING:
     from segue.core.work import Live
     from segue.workspace.tracker import Tracker
+
+
+T = TypeVar("T")
+_MOMENT = 1.0
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,8 @@ class Site:
         """The flow's directory within the repository."""
         self.lock = threading.RLock()
         self.running = 0
+        self.unsure = False
+        """The guard died too, so an interrupted step's changes may include a person's."""
         self.without = trees.Without(self.repo)
         # The rest is what the flow says of a worktree, in each attempt.
         self.recipe = Recipe()
@@ -51,20 +58,55 @@ class Site:
         self.seen_red: set[str] = set()
         """Commands that the flow has seen fail here."""
         self._copied: list[str] | None = None
+        self.exposed = False
+        """Something other than a step knows its path, and may write there at any time."""
+        self._latest: tuple[float, str] | None = None
+        self._last_start: tuple[object, float, Any] | None = None
         self._watcher: process.Process | None = None
         self._preparing = threading.Lock()
 
     def note(self, kind: str, /, **fields: Any) -> int:
         return self.tracker.note(kind, site=self.past.id, **fields)
 
+    def warn(self, message: str) -> None:
+        self.tracker.attempt.span.emit("log", {"level": "warning", "message": message})
+
+    def save(self, tree: str) -> str:
+        """Put files that are about to be undone under a ref that a person can be told of."""
+        ref = f"{self.store.prefix}saved-{self.tracker.attempt.log.seq}"
+        self.repo.git("update-ref", ref, tree)
+        return ref
+
     def present(self) -> str:
         with self.lock:
-            return self.store.anchor(self.folder.snapshot()) if self.folder else self.past.known
+            if not self.folder:
+                return self.past.known
+            self._latest = time.monotonic(), self.store.anchor(self.folder.snapshot())
+            return self._latest[1]
 
-    def work(self) -> str:
+    def lately(self) -> str:
+        """As `present`, but a worktree that nothing can have written in since a moment ago is not looked at again."""
+        with self.lock:
+            quiet = self.past.is_worktree and not (self.running or self.exposed)
+            latest = self._latest
+            return latest[1] if quiet and latest and time.monotonic() - latest[0] < _MOMENT else self.present()
+
+    def touch(self) -> None:
+        self._latest = None
+
+    def work(self, tree: str | None = None) -> str:
         """What there is to merge or commit."""
         with self.lock:
-            return self.store.anchor(trees.work_in(self.repo, self.past, self.present()))
+            return self.store.anchor(trees.work_in(self.repo, self.past, tree or self.present()))
+
+    def start_for(self, sibling_of: object, choose: Callable[[], T]) -> T:
+        """Where a worktree of its starts. Siblings that open within a moment of each other share one look."""
+        with self.lock:
+            last = self._last_start
+            if not (sibling_of and last and last[0] == sibling_of and time.monotonic() - last[1] < _MOMENT):
+                last = self._last_start = sibling_of, time.monotonic(), choose()
+            start: T = last[2]
+            return start
 
     def position(self, is_before: Callable[[Change], bool]) -> str:
         """Its present files, less the changes of steps that did not happen before some point."""
@@ -88,8 +130,14 @@ class Site:
     def finish_move(self) -> None:
         self.tracker.attempt.flush()
         if self.past.moving and self.folder:
-            self.folder.switch(*self.past.moving)
+            before, after = self.past.moving
+            saved = self.folder.switch(before, after)
+            self.touch()
             self.note("moved")
+            if saved:
+                self.note("drift", before=after, after=self.present())
+                self.warn(f"You saved {', '.join(saved)} while Segue was changing it. Your version stays.")
+                self.tracker.attempt.restart = "files changed while they were being landed"
         self.follow_tip()
 
     def follow_tip(self) -> None:
@@ -107,7 +155,7 @@ class Site:
                 self.folder = self.store.pool.take(self.past.known, self.past.tip, self.path)
                 (self.path / self.prefix).mkdir(parents=True, exist_ok=True)
                 pool.copy_ignored(self.folder, self.recipe.copy)
-                self._copied = self.recipe.copy
+                self._copied, self._latest = self.recipe.copy, (time.monotonic(), self.past.known)
             self.watch()
             return self.folder
 
@@ -140,7 +188,7 @@ class Site:
         with self.lock:
             try:
                 if self.folder:
-                    self.note("seen", tree=self.present(), watch=0)
+                    self.note("seen", tree=self.lately(), watch=0)
                     self.tracker.attempt.flush()
             finally:
                 watcher, self._watcher = self._watcher, None

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
+import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -13,8 +15,9 @@ from segue.workspace.pool import Pool
 
 
 def ref_prefix(project: Path, run_id: str) -> str:
-    """Linked worktrees share their refs and not their journals, so the project is part of the name."""
-    return f"refs/segue/{project.name}/{run_id}/"
+    """Several journals may use one repository, and none may take another's refs for its own."""
+    tag = hashlib.blake2b(os.fsencode(project.resolve()), digest_size=6).hexdigest()
+    return f"refs/segue/{tag}/{run_id}/"
 
 
 class Store:
@@ -77,6 +80,11 @@ class Store:
         return found[0] == pattern and found[1] in self._ledger.branches.get(name, ()) and not found[2]
 
     def set_branch(self, name: str, commit: str) -> bool:
+        if name.startswith("segue") and name not in self._ledger.branches:  # Git refuses one that is taken.
+            self._on_branch(name, commit)
+            return not self.repo.run(
+                "update-ref", "-m", "segue", f"refs/heads/{name}", commit, "", ok=(0, 128)
+            ).returncode
         now = self.repo.resolve(f"refs/heads/{name}")
         if now != commit:
             if not self.may_set(name):

@@ -7,6 +7,7 @@ import functools
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from segue.core import home
 from segue.core.journal import Journal, RunRow
@@ -44,6 +45,17 @@ class StoredRun:
         """A site's files when the run last ended, or was killed."""
         last = past.watch and self.store(past.checkout).repo.resolve(self.prefix + past.last_ref(past.watch))
         return last or past.known
+
+    def edits_since(self) -> Iterator[dict[str, Any]]:
+        """Notes of what a person has done in its worktrees since, for a copy that will not have the directories."""
+        for past in (each for each in self.ledger.sites.values() if each.is_worktree):
+            if gitdir := pool.gitdir_of(path := self.home / past.name):
+                store, last = self.store(past.checkout), self.last_seen(past)
+                if (now := store.anchor(pool.reopen(store.repo, path, gitdir).snapshot())) != last and not past.moving:
+                    for step in {change.step for change in past.changes if change.after is None}:
+                        yield {"is": "ended", "site": past.id, "step": step, "tree": last}
+                    yield {"is": "drift", "site": past.id, "before": last, "after": now}
+                    yield {"is": "seen", "site": past.id, "tree": now, "watch": 0}
 
     def step_diff(self, step: int, *options: str) -> str:
         changes = [each for each in self.ledger.by_step.get(step, ()) if each.before != each.after]
@@ -94,10 +106,11 @@ class StoredRun:
     def _is_saved(self, past: Past, path: Path, gitdir: Path) -> bool:
         try:
             repo = self.store(past.checkout).repo
-            folder = Folder(repo, path, gitdir, gitdir)
+            folder = pool.reopen(repo, path, gitdir)
             work = trees.work_in(repo, past, folder.snapshot())
             on_a_branch = any(past.tip in commits for commits in self.ledger.branches.values())
-            saved = (past.merged, (past.kept or {}).get("tree"), past.tip and on_a_branch and repo.tree_of(past.tip))
+            kept = past.kept if past.kept and repo.resolve(f"refs/heads/{past.kept['branch']}") else {}
+            saved = (past.merged, kept.get("tree"), past.tip and on_a_branch and repo.tree_of(past.tip))
             return work in saved and not pool.nested_edits(repo, folder, past.merged, work)
         except GitError:
             return False

@@ -14,6 +14,7 @@ from typing import Any
 from segue.core import source
 from segue.core.branch import active
 from segue.core.errors import UsageError
+from segue.workspace.site import Site
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_TRUNC
 # For each audit event, where its paths are among the arguments, and where the directory that each is relative to.
@@ -35,6 +36,11 @@ _PATHS: dict[str, tuple[tuple[int, int | None], ...]] = {
 }
 
 
+_STANDARD = frozenset(
+    {"contextlib", "os", "pathlib", "pathlib._abc", "pathlib._local", "shutil", "subprocess", "tempfile"}
+)
+
+
 @functools.cache
 def watch() -> None:
     sys.addaudithook(_audit)
@@ -45,6 +51,8 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         return
     if event == "open" and not arguments[2] & _WRITING:
         return
+    if isinstance(branch.site, Site) and not branch.live and not _caller(sys._getframe(1)).startswith(source.SEGUE):
+        branch.site.exposed = True  # It has learnt the path from a step.
     for at, folder in _PATHS[event]:
         path = arguments[at]
         if (
@@ -55,14 +63,16 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
             name = os.fsdecode(path)
             raise UsageError(f"Inside a worktree, {name!r} would be written in your checkout. Write cwd() / {name!r}.")
     elsewhere = event == "subprocess.Popen" and arguments[2] is not None and os.path.isabs(arguments[2])
-    if not _PATHS[event] and not elsewhere and _by_the_flow(sys._getframe(1)):  # A library may run `uname` anywhere.
+    if (
+        not _PATHS[event] and not elsewhere and source.is_project_file(_caller(sys._getframe(1)))
+    ):  # A library may run `uname` anywhere.
         raise UsageError(
             "Inside a worktree, this process's directory is still your checkout, and other branches share it. "
             "Use `sh`, or pass cwd=cwd()."
         )
 
 
-def _by_the_flow(frame: FrameType | None) -> bool:
-    while frame and frame.f_globals.get("__name__") in ("subprocess", "os", "contextlib"):
+def _caller(frame: FrameType | None) -> str:
+    while frame and frame.f_globals.get("__name__") in _STANDARD:
         frame = frame.f_back
-    return frame is not None and source.is_project_file(frame.f_code.co_filename)
+    return frame.f_code.co_filename if frame else ""

@@ -231,12 +231,15 @@ class Tracker:
         )
         self.home.parent.mkdir(0o700, parents=True, exist_ok=True)
         store = Store(repo, None if self.attempt.dry_run else self.ref_prefix, self.home, self.ledger, on_branch)
-        folder = Folder.of_checkout(repo, self.home / f"{pool.SPARE}index-{len(self._stores)}")
-        if id in self.ledger.sites:
+        own = self.home / f"{pool.SPARE}index-{len(self._stores)}"
+        if past := self.ledger.sites.get(id):
             _check_objects(repo, self.ledger, id)
             store.anchored_already(self.ledger.objects(id))
+            folder = Folder.of_checkout(repo, own, past.private, past.known)
         else:
-            self.note("site", site=id, checkout=id, base=store.anchor(folder.snapshot()), head=repo.resolve("HEAD"))
+            folder = Folder.of_checkout(repo, own)
+            base, head = store.anchor(folder.snapshot()), repo.resolve("HEAD")
+            self.note("site", site=id, checkout=id, base=base, head=head, private=sorted(folder.private))
         self._stores[id], self.sites[id] = store, Site(self, store, self.ledger.sites[id], folder)
 
     def _drifts_of(self, site: Site) -> Drifts:
@@ -279,14 +282,16 @@ class Tracker:
                 start_afresh(site, earlier)
             if site.past.is_worktree or live.work.mode != "read":
                 site.note(
-                    "began", step=live.id, kind="read" if live.work.mode == "read" else "write", tree=site.present()
+                    "began", step=live.id, kind="read" if live.work.mode == "read" else "write", tree=site.lately()
                 )
             self._began[live.id] = pool.head_of(site.folder) if site.folder and site.past.is_worktree else None
             site.running += 1
+            site.touch()
         self.attempt.flush()
 
     def _end(self, live: Live, site: Site) -> None:
         if view := self._views.pop(live.id, None):
+            view.snapshot()  # The pool must know what it holds.
             site.store.pool.give_back(view)
             return
         with site.lock:
@@ -294,6 +299,9 @@ class Tracker:
             was = self._began.pop(live.id)
             # A flow's own `git commit` stands. An agent's is folded into the next commit of Segue's.
             now = pool.head_of(site.folder) if was and site.folder and live.work.kind != "agent" else was
+            if now and now != was and site.folder:
+                site.folder.tracked = now
+                site.folder.take_in(site.repo.tree_of(now))  # As after `git add -f`.
             site.note(
                 "ended", step=live.id, tree=site.present(), head=site.store.anchor(now) if now and now != was else None
             )

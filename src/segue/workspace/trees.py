@@ -30,14 +30,18 @@ def paths_of(repo: Repository, changes: Iterable[Change]) -> set[str]:
 
 
 def work_in(repo: Repository, past: Past, tree: str) -> str:
-    """A worktree's files less what its reading steps left behind, such as a test run's caches."""
+    """A worktree's files less what `setup` did, and the files that its reading steps made, such as a test's caches.
+
+    A reading step's edit to an existing file stays: if a check mends a file and passes, the mended one must land.
+    """
     writers = [change for change in past.changes if change.kind != "read"]
     litter: dict[str, tuple[Entry, Entry]] = {}
     for change in past.changes:
         # Beside a writer, there is no telling whose edit is whose.
         if change.kind == "read" and change.after and not any(map(change.overlaps, writers)):
             for path, (old, new) in repo.changes(change.before, change.after).items():
-                litter[path] = (litter[path][0] if path in litter and litter[path][1] == old else old), new
+                if old is None or path in litter or not change.step:
+                    litter[path] = (litter[path][0] if path in litter and litter[path][1] == old else old), new
     now = repo.changes(past.merged, tree) if litter else {}
     return repo.edit(tree, {path: old for path, (old, new) in litter.items() if path in now and now[path][1] == new})
 

@@ -213,16 +213,21 @@ class _Open(Work):
             ) from None
         checkout.watch()
         outer = enclosing if isinstance(enclosing, Site) and enclosing.store is checkout.store else checkout
-        repo, history = checkout.repo, live.branch.history
-        origin = outer.past.origin if outer.past.is_worktree else repo.resolve("HEAD")
+        repo, branch = checkout.repo, live.branch
+
+        def choose() -> tuple[str, str, str | None]:
+            origin = outer.past.origin if outer.past.is_worktree else repo.resolve("HEAD")
+            if self._base or self._branch:
+                head = self._start(repo, outer, origin)
+                return repo.tree_of(head), head, head
+            base = outer.position(lambda change: branch.history.covers(change.stretch))
+            return base, checkout.store.start_commit(base, origin), origin
+
         if self._branch:
             _check_branch(checkout, self._branch)
-        if self._base or self._branch:
-            head = origin = self._start(repo, outer, origin)
-            base = repo.tree_of(head)
-        else:
-            base = outer.position(lambda change: history.covers(change.stretch))
-            head = checkout.store.start_commit(base, origin)
+        group = live.parent and live.parent.parent
+        alike = (group.id, branch.place, self.inputs) if group and group.kind == "parallel" else None
+        base, head, origin = outer.start_for(alike, choose)
         name = label(live.branch.secrets.hide(self._branch or live.branch.name))
         anchor = checkout.store.anchor
         tracker.add_worktree(live.id, checkout, base=anchor(base), head=anchor(head), origin=origin, label=name)
@@ -266,7 +271,7 @@ class _Commit(Work):
                 )
                 change: dict[str, Any] = {"step": live.id, "site": site.past.id, "kind": "write", "head": head}
                 site.move(present, present, [change | {"before": present, "after": present}])
-            _publish(site)
+            _publish(site, again=True)
             return site.past.tip
 
 
@@ -282,8 +287,8 @@ def _check_branch(checkout: Site, name: str) -> None:
         raise _taken(name)
 
 
-def _publish(site: Site | None) -> None:
-    """Put a worktree's branch at its tip. Once only, so that a person may move or delete it afterwards."""
+def _publish(site: Site | None, again: bool = False) -> None:
+    """Put a worktree's branch at its tip. Replay does not do so again: a person may have moved it since."""
     if site and site.branch and site.past.tip:
         with site.lock:
             set_to = site.tracker.ledger.branches.get(site.branch, [])
