@@ -6,6 +6,7 @@ python3 dev.py lint            ruff, mypy and the import rule
 python3 dev.py bench [FLAGS]   the benchmarks, beside their peers
 """
 
+import json
 import os
 import shutil
 import subprocess
@@ -15,6 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 UV = "uv==0.14.0"
+NPM_AGENTS = {"opencode-ai": "1.19.5", "@google/gemini-cli": "0.72.0"}
 
 
 def run(*argv: object) -> None:
@@ -36,13 +38,37 @@ def set_up(folder: str, *groups: str) -> Path:
     return programs
 
 
+def install_npm_agents(folder: Path) -> None:
+    """The tests drive the real opencode and Gemini CLI, and skip them where there is no Node."""
+    manifests = {folder / "node_modules" / name / "package.json": version for name, version in NPM_AGENTS.items()}
+    if all(file.exists() and json.loads(file.read_bytes())["version"] == pin for file, pin in manifests.items()):
+        return
+    if npm := shutil.which("npm"):
+        print("Installing opencode and Gemini CLI ...", file=sys.stderr)
+        folder.mkdir(exist_ok=True)
+        packages = [f"{name}@{version}" for name, version in NPM_AGENTS.items()]
+        run(
+            npm,
+            "install",
+            "--prefix",
+            folder,
+            "--no-package-lock",
+            "--no-audit",
+            "--no-fund",
+            "--loglevel=error",
+            *packages,
+        )
+
+
 def main(task: str = "", *flags: str) -> None:
     if sys.version_info < (3, 11):  # noqa: UP036  This script may be started by any Python.
         sys.exit("Segue needs Python 3.11 or later.")
     if task == "demo":
         run(set_up(".venv") / "segue", "demo", *flags)
     elif task == "test":
-        run(set_up(".venv", "dev") / "pytest", "-q", "-n", "auto", *flags)
+        programs = set_up(".venv", "dev")
+        install_npm_agents(ROOT / ".venv" / "node")
+        run(programs / "pytest", "-q", "-n", "auto", *flags)
     elif task == "lint":
         programs = set_up(".venv", "dev")
         run(programs / "ruff", "check")

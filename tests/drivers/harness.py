@@ -9,17 +9,21 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import psutil
 import pytest
 
-from segue.agents.driver import Driver, Request, Settings
+from segue.agents.driver import Driver, Position, Request, Settings
+from segue.agents.errors import ConversationLost
 from segue.workspace import process
 
 LONG = 60
 """Seconds after which a test stops waiting for something that should have happened at once."""
+
+CALL = 150
+"""The tokens of one call to the scripted model."""
 
 
 class Host:
@@ -108,6 +112,45 @@ class Recorder:
         return self._approve(call)
 
 
+@dataclass(frozen=True)
+class Traits:
+    """The ways in which agents really differ."""
+
+    has_process: bool = True
+    forks: bool = True
+    moves: bool = True
+    """Whether a conversation can go on in another directory."""
+    states_cost: bool = False
+    system_prompt: bool = True
+    """Whether instructions go there, and not before the first prompt."""
+    counts_cut_calls: bool = True
+    """Whether a model call is counted when the tool that it asked for is interrupted."""
+    keeps_failed_prompts: bool = True
+    other_model: str = "other-model"
+
+
+TRAITS = {
+    "claude": Traits(states_cost=True),
+    "codex": Traits(),
+    "opencode": Traits(moves=False, states_cost=True, counts_cut_calls=False, other_model="scripted/other-model"),
+    "gemini": Traits(forks=False, moves=False, system_prompt=False, keeps_failed_prompts=False),
+    "api": Traits(has_process=False, other_model="anthropic:other-model"),
+}
+
+
+class WithModel:
+    """A conversation with an agent that has no default model."""
+
+    def __init__(self, conversation, model):
+        self._conversation, self._model = conversation, model
+
+    def turn(self, request, observer):
+        return self._conversation.turn(replace(request, model=request.model or self._model), observer)
+
+    def __getattr__(self, name):
+        return getattr(self._conversation, name)
+
+
 @dataclass
 class Agent:
     """A driver, ready to open conversations in a scratch directory."""
@@ -117,11 +160,18 @@ class Agent:
     host: Host
     cwd: Path
     home: Path
+    model: str | None = None
+    opened: list = field(default_factory=list)
+
+    @property
+    def traits(self) -> Traits:
+        return TRAITS[self.name]
 
     def open(self, start=None, **settings):
         conversation = self.driver.open(Settings(**{"cwd": self.cwd, **settings}), self.host, start)
         self.host.stack.callback(conversation.close)
-        return conversation
+        self.opened.append(conversation)
+        return WithModel(conversation, self.model) if self.model else conversation
 
     def health(self, **settings):
         return self.driver.health(Settings(self.cwd, **settings), self.host)
@@ -130,6 +180,23 @@ class Agent:
 def say(conversation, prompt, observer=None, **request) -> str:
     """Take a turn, and return its last message."""
     return conversation.turn(Request(prompt, **request), observer or Recorder()).messages[-1]
+
+
+def seen(conversation, tag, observer=None) -> str:
+    """The tags of the prompts that the model is shown."""
+    return say(conversation, tag, observer).partition("seen=")[2]
+
+
+def after(conversation, prompt) -> Position:
+    say(conversation, prompt, observer := Recorder())
+    return observer.position
+
+
+def assert_lost(agent, server, start, **settings) -> None:
+    calls = len(server.requests)
+    with pytest.raises(ConversationLost):
+        say(agent.open(start, **settings), "#t9")
+    assert len(server.requests) == calls
 
 
 def in_background(work: Callable, *args, **kwargs) -> Future:
@@ -171,6 +238,11 @@ class Sleeper:
         return any((found.info["cmdline"] or [])[1:] == argv for found in psutil.process_iter(["cmdline"]))
 
 
-def only(name: str):
-    """Marks a test that is for one of the agents."""
-    return pytest.mark.parametrize("agent", [name], indirect=True)
+def only(*names: str):
+    """Marks a test that is for some of the agents."""
+    return pytest.mark.parametrize("agent", names, indirect=True)
+
+
+def every_agent(**traits):
+    """Marks a test that is for all agents with these traits."""
+    return only(*(name for name, has in TRAITS.items() if replace(has, **traits) == has))

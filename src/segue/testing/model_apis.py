@@ -88,7 +88,8 @@ def _messages(item: Json) -> Iterator[Message]:
         yield Message("result", _text(item["content"]))
     elif role in ("user", "assistant", "model"):
         content = item.get("content") or item.get("parts") or []
-        for part in [{"text": content}] if isinstance(content, str) else content:
+        parts: list[Json] = [{"text": content}] if isinstance(content, str) else content
+        for part in parts:
             if part.get("type") == "tool_result":
                 yield Message("result", _text(part.get("content")))
             elif part.get("type") == "tool_use":

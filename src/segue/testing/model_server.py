@@ -46,6 +46,7 @@ Step = Mapping[str, Any]
 Brain = Callable[[Request], Step]
 
 _MARK = "@@"
+_FILLER = "[The previous response was interrupted before it completed.]"  # Gemini CLI puts this in the model's mouth.
 _TAG = re.compile(r"#t\w+")
 _ERROR_TYPES = {
     400: "invalid_request_error",
@@ -85,7 +86,7 @@ def _last_script(text: str) -> list[Step]:
 
 
 def _next_step(steps: Sequence[Step], since: Sequence[Message]) -> Step:
-    roles = [message.role for message in since]
+    roles = [message.role for message in since if message.text != _FILLER]
     results = [message.text for message in since if message.role == "result"]
     answers = sum(role == "assistant" and then != "call" for role, then in zip_longest(roles, roles[1:]))
     if (taken := len(results) + answers) < len(steps):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import json
 import os
 import shutil
 import sys
@@ -18,6 +19,9 @@ _WHEELS = {
     "claude": ("claude-agent-sdk", "claude_agent_sdk", "_bundled"),
     "codex": ("openai-codex-cli-bin", "codex_cli_bin", "bin"),
 }
+
+# These come from npm, into the folder `node` of the Python environment.
+_NPM_PACKAGES = {"opencode": "opencode-ai", "gemini": "@google/gemini-cli"}
 
 _CODEX_CONFIG = """\
 model_provider = "scripted"
@@ -52,17 +56,27 @@ class Isolated:
 
 
 def isolated(name: str, server: ModelServer, home: Path) -> Isolated:
-    """Set up an agent in the scratch folder `home`. It retries no failed model call."""
-    if name not in (*_WHEELS, "api"):
-        raise UsageError(f"There is no test program for {name!r}. Choose one of: {', '.join(_WHEELS)}.")
+    """Set up an agent in the scratch folder `home`. Where it can be told so, it retries no failed model call."""
+    providers = {"claude": _claude, "codex": _codex, "opencode": _opencode, "gemini": _gemini, "api": _api}
+    if name not in providers:
+        raise UsageError(f"There is no test program for {name!r}. Choose one of: {', '.join(providers)}.")
     home = home.resolve()
     for folder in ("bin", "tmp"):
         (home / folder).mkdir(parents=True, exist_ok=True)
+    environ = _bare_environ(home) | providers[name](server, home)
     if name == "api":
-        return Isolated(name, None, home, _bare_environ(home) | _api(server), "anthropic:claude-haiku-4-5")
-    program = _link(_bundled(name), home / "bin")
-    provider = _claude(server, home) if name == "claude" else _codex(server, home)
-    return Isolated(name, program, home, _bare_environ(home) | provider)
+        return Isolated(name, None, home, environ, "anthropic:claude-haiku-4-5")
+    if name in _NPM_PACKAGES and (node := shutil.which("node")):
+        _link(Path(node).resolve(), home / "bin")
+    return Isolated(name, _link(_bundled(name) if name in _WHEELS else _from_npm(name), home / "bin"), home, environ)
+
+
+def _from_npm(name: str) -> Path:
+    prefix = Path(sys.prefix, "node")
+    if found := shutil.which(name, path=prefix / "node_modules/.bin"):
+        return Path(found)
+    install = f"npm install --prefix {prefix} {_NPM_PACKAGES[name]}"
+    raise AgentMissing(f"Testing with the real {name} needs Node and its package. Run: {install}")
 
 
 def _bundled(name: str) -> Path:
@@ -100,7 +114,7 @@ def _bare_environ(home: Path) -> dict[str, str]:
     return environ | {"PATH": os.pathsep.join(dict.fromkeys(path))}
 
 
-def _api(server: ModelServer) -> dict[str, str]:
+def _api(server: ModelServer, home: Path) -> dict[str, str]:
     return {
         "ANTHROPIC_BASE_URL": server.url,
         "ANTHROPIC_API_KEY": "dummy-key-for-tests",
@@ -125,3 +139,41 @@ def _codex(server: ModelServer, home: Path) -> dict[str, str]:
     folder.mkdir(exist_ok=True)
     (folder / "config.toml").write_text(_CODEX_CONFIG.format(url=server.url), encoding="utf-8")
     return {"CODEX_HOME": str(folder), "SCRIPTED_API_KEY": "dummy-key-for-tests"}
+
+
+def _opencode(server: ModelServer, home: Path) -> dict[str, str]:
+    model = {
+        "limit": {"context": 1_000_000, "output": 8000},
+        "modalities": {"input": ["text", "image", "pdf"], "output": ["text"]},
+    }
+    provider = {
+        "npm": "@ai-sdk/openai-compatible",
+        "options": {"baseURL": f"{server.url}/v1", "apiKey": "dummy-key-for-tests"},
+        "models": {"model": model | {"cost": {"input": 1, "output": 5, "cache_read": 0.1}}, "other-model": model},
+    }
+    config = {"model": "scripted/model", "enabled_providers": ["scripted"], "provider": {"scripted": provider}}
+    switches = ("MODELS_FETCH", "AUTOUPDATE", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")
+    return {
+        **{f"OPENCODE_DISABLE_{switch}": "1" for switch in switches},
+        **{f"XDG_{kind}_HOME": str(home / kind.lower()) for kind in ("CONFIG", "DATA", "CACHE", "STATE")},
+        "OPENCODE_CONFIG_CONTENT": json.dumps(config),
+        "OPENCODE_PURE": "1",
+        "npm_config_offline": "true",  # It would fetch its kit for plugins.
+    }
+
+
+def _gemini(server: ModelServer, home: Path) -> dict[str, str]:
+    settings = {
+        "security": {"auth": {"selectedType": "gemini-api-key"}},
+        "privacy": {"usageStatisticsEnabled": False},
+        "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False, "maxAttempts": 1},
+    }
+    (home / ".gemini").mkdir(exist_ok=True)
+    (home / ".gemini/settings.json").write_text(json.dumps(settings), encoding="utf-8")
+    return {
+        "GEMINI_CLI_HOME": str(home),
+        "GEMINI_CLI_NO_RELAUNCH": "1",
+        "GEMINI_API_KEY": "dummy-key-for-tests",
+        "GEMINI_MODEL": "gemini-2.5-pro",
+        "GOOGLE_GEMINI_BASE_URL": server.url,
+    }

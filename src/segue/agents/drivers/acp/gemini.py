@@ -1,0 +1,121 @@
+"""Gemini CLI's ways."""
+
+from __future__ import annotations
+
+import json
+import re
+import time
+from collections.abc import Hashable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from segue.agents.driver import Settings, ToolCall
+from segue.agents.drivers.acp.dialect import Dialect
+from segue.agents.drivers.acp.tools import Tool, mcp_name
+from segue.agents.drivers.acp.usage import Meter
+from segue.agents.drivers.acp.wire import Retry
+from segue.agents.drivers.pipe import Json
+from segue.agents.drivers.program import Program
+from segue.core.usage import Usage
+
+_INSTALL = "npm install -g @google/gemini-cli@latest"
+_RETRY = re.compile(r"\[Retry (\d+)/\d+\] (.*)\. Retrying in (\d+)s", re.DOTALL)
+_FOLDER = re.compile(r"\[in (.*?)\]", re.DOTALL)
+
+
+class GeminiDialect(Dialect):
+    program = Program("gemini", "Gemini CLI", oldest="0.72.0", install=_INSTALL, update=_INSTALL, login="gemini")
+
+    @classmethod
+    def check(cls, settings: Settings) -> None:
+        pass
+
+    @classmethod
+    def fixed(cls, settings: Settings) -> Hashable:
+        return settings.own_tools, settings.web_search
+
+    def launch(self, scratch: Path) -> list[str]:
+        if self.settings.functions or self.settings.servers:
+            # In a folder that it does not trust, it starts no MCP server and does not say so.
+            self.env.setdefault("GEMINI_CLI_TRUST_WORKSPACE", "true")
+        policy = scratch / "policy.toml"
+        policy.write_text("".join(map(_toml, _rules(self.settings))), encoding="utf-8")
+        return ["--acp", "--approval-mode", "default", "--admin-policy", str(policy)]
+
+    def meter(self, session: str, cwd: Path, cost: float | None) -> Meter:
+        return _GeminiMeter(cost)
+
+    def describe(self, tool: Tool, cwd: Path) -> ToolCall:
+        call = tool.call(cwd)
+        match tool.meta:
+            case {"gemini-cli": {"mcp": {"server_name": server, "tool_name": name}}}:
+                return ToolCall("other", mcp_name(server, name), tool.text)
+        if call.kind == "command" and (folder := _FOLDER.match(tool.text)):
+            return replace(call, paths=(cwd / folder[1],))
+        return call
+
+    def retry(self, frame: Json) -> Retry | None:
+        match frame:
+            case {"params": {"update": {"sessionUpdate": "agent_thought_chunk", "_meta": {"retry": True}}}}:
+                return Retry(1, "the stream was cut", time.time())
+            case {"params": {"update": {"sessionUpdate": "agent_thought_chunk", "content": {"text": str(text)}}}}:
+                if found := _RETRY.match(text):
+                    return Retry(int(found[1]), found[2], time.time() + int(found[3]))
+        return None
+
+    def payer(self, model: str | None) -> str:
+        home = Path(self.env.get("GEMINI_CLI_HOME") or self.env.get("HOME") or Path.home())
+        way = "gemini-api-key"
+        with suppress(OSError):  # The file may hold comments, so it is not read as JSON.
+            if chosen := re.search(r'"selectedType":\s*"(.*?)"', (home / ".gemini/settings.json").read_text("utf-8")):
+                way = chosen[1]
+        if way == "gemini-api-key":
+            return "the API key " + ("from GEMINI_API_KEY" if self.env.get("GEMINI_API_KEY") else "that it has stored")
+        return "the Google login" if way == "oauth-personal" else f"its {way} login"
+
+
+class _GeminiMeter(Meter):
+    """After each model call it gives one sum. The split comes at the end of a prompt, unless that is cut short."""
+
+    def __init__(self, cost: float | None) -> None:
+        super().__init__(cost)
+        self._unsplit = self._this_prompt = 0
+
+    @property
+    def total(self) -> Usage:
+        # Dollars once counted are not taken back, so tokens that await their split go at the lowest rate.
+        return super().total + Usage(input=self._unsplit, cache_read=self._this_prompt)
+
+    def hear(self, frame: Json) -> None:
+        super().hear(frame)
+        match frame:
+            case {"params": {"update": {"sessionUpdate": "usage_update", "used": int(tokens)}}}:
+                self._this_prompt += tokens
+            case {"result": {"usage": dict(), "_meta": {"quota": {"model_usage": [*_, {"model": str(model)}]}}}}:
+                self.model, self._this_prompt = model, 0
+            case {"result": _} | {"error": _}:
+                self._unsplit, self._this_prompt = self._unsplit + self._this_prompt, 0
+
+
+def _rules(settings: Settings) -> list[Json]:
+    """An administrator's rules outrank the user's. Among these, a later one outranks an earlier."""
+    rules: list[Json] = [{"toolName": "*", "decision": "deny"}]
+    if settings.own_tools:
+        # A sub-agent's calls never reach the client. The other tools wait for a person at Gemini's own terminal.
+        withheld = ["invoke_agent", "ask_user", "enter_plan_mode", "exit_plan_mode", "google_web_search"]
+        rules = [
+            {"toolName": ["write_file", "replace", "save_memory", "web_fetch"], "decision": "ask_user"},
+            # With no pattern, commands that Gemini takes to be safe would run unasked.
+            {"toolName": "run_shell_command", "argsPattern": "command", "decision": "ask_user"},
+            {"toolName": "run_shell_command", "argsPattern": '"is_background":true', "decision": "deny"},
+            {"toolName": withheld, "decision": "deny"},
+        ]
+    if settings.web_search:
+        rules.append({"toolName": "google_web_search", "decision": "allow"})
+    rules.append({"toolName": "*", "mcpName": "*", "decision": "ask_user"})
+    return [rule | {"priority": priority} for priority, rule in enumerate(rules, 900)]
+
+
+def _toml(rule: Json) -> str:
+    return "[[rule]]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in rule.items())
