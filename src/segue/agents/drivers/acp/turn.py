@@ -170,19 +170,24 @@ class AcpTurn(Turn):
         return call, False
 
     def _on_tool(self, tool: Tool) -> None:
-        call, is_function = self._describe(tool)
+        call, _ = self._describe(tool)
         if tool.finished or (tool.status == "in_progress" and (call.kind != "edit" or call.paths)):
             self.tool_started(tool.key, call)
         if not tool.finished:
             return
         self.tool_ended(tool.key, tool.text)
-        unasked = tool.status == "completed" and not tool.verdicts and not is_function
-        if unasked and call.kind in ("edit", "command") and (refusal := self.judge(call, asked=False)):
-            # Too late to prevent, but the turn must not pass for one that kept to the rules.
-            if not self.stopping:
-                self.give_up(AgentError(f"{self._server.title} did not ask before this: {call.detail}\n{refusal}"))
-        elif all(other.finished for other in self._calls.values()) and (advice := self.advice()):
+        if tool.status == "completed" and not tool.verdicts and call.kind in ("edit", "command"):
+            self._judge_late(call)
+        if all(other.finished for other in self._calls.values()) and (advice := self.advice()):
             self._advise(advice, tool)
+
+    def _judge_late(self, call: ToolCall) -> None:
+        """It is too late to prevent the call, but the turn must not pass for one that kept to the rules."""
+        unasked = f"{self._server.title} did not ask before its last {call.kind}."
+        if not (refusal := self.judge(call, asked=False)):
+            self.tell(self.observer.notice, unasked)
+        elif not self.stopping:
+            self.give_up(AgentError(f"{unasked} {refusal}"))
 
     def _advise(self, advice: str, tool: Tool) -> None:
         if self._untold:  # A new prompt is due anyway.

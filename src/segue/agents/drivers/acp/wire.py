@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass
 
 from segue.agents.driver import Attachment, McpServer
-from segue.agents.drivers.limits import BRIEF_SECONDS, limit_reached
+from segue.agents.drivers.limits import BRIEF_SECONDS, limit_reached, reset_time
 from segue.agents.drivers.pipe import Json
 from segue.agents.drivers.program import Program, version_in
 from segue.agents.errors import AgentError, LimitReached, Unsupported
@@ -19,7 +19,10 @@ PERMISSION = "session/request_permission"
 CANCELLED: Json = {"outcome": {"outcome": "cancelled"}}
 
 _AUTH_REQUIRED = -32000
-_LIMIT = re.compile(r"\b429\b|rate.?limit|usage limit|too many requests|quota|resource.exhausted", re.IGNORECASE)
+_LIMIT = re.compile(
+    r"\b429\b|rate.?limit|usage limit|too many requests|quota|resource.exhausted|exhausted your|retry in \d", re.I
+)
+_GOOGLES_DELAY = re.compile(r"(retry in|reset after)(?= \d)")
 _NO_LOGIN = re.compile(r"\b401\b|unauthori[sz]ed|authentication required|api.key (is )?(not valid|missing)", re.I)
 _LONG_WAIT = 45.0
 """Seconds. No agent's own back-off gets this long, so the provider has asked for it."""
@@ -78,7 +81,7 @@ def failure(program: Program, error: Json, status: int | None = None) -> AgentEr
         case {"data": {"details": str(details)}}:
             message += f": {details}"
     if status == 429 or _LIMIT.search(message):
-        return limit_reached(program.title, message)
+        return limit_reached(program.title, message, reset_time(_GOOGLES_DELAY.sub("again in", message), time.time()))
     if status in (_AUTH_REQUIRED, 401) or _NO_LOGIN.search(message):
         return program.not_logged_in(message)
     return AgentError(f"{program.title} failed: {message}")

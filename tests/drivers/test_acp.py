@@ -1,0 +1,174 @@
+"""What opencode and Gemini CLI need beyond the conformance suite."""
+
+import json
+import os
+import sys
+import time
+from http.client import HTTPConnection
+
+import pytest
+from drivers.harness import LONG, Recorder, in_background, only, say, seen
+
+from segue.agents.driver import Attachment, Function, McpServer
+from segue.agents.errors import AgentError, LimitReached, NotLoggedIn, Unsupported
+from segue.testing.model_server import script
+from segue.testing.programs import isolated
+
+both = only("opencode", "gemini")
+ADD = Function("add_up", "Adds.", {"type": "object"})
+
+
+def refuse(call):
+    return "Not this time."
+
+
+def gemini_home(server, folder, **settings):
+    """The `env` for a Gemini CLI with other settings of the user's."""
+    program = isolated("gemini", server, folder)
+    file = program.home / ".gemini/settings.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | settings))
+    return tuple(program.environ.items())
+
+
+@both
+def test_conversations_share_a_process_unless_they_have_tools(agent, server, outside):
+    conversations = [agent.open(), agent.open(cwd=outside, access="read"), agent.open()]
+    turns = [in_background(seen, each, f"#t{number}") for number, each in enumerate(conversations)]
+    assert [turn.result(LONG) for turn in turns] == ["#t0", "#t1", "#t2"]
+    assert len({each.pid for each in conversations}) == 1
+    assert agent.open(functions=(ADD,)).pid != conversations[0].pid
+    conversations[0].close()
+    assert seen(conversations[1], "#t3") == "#t1,#t3"
+
+
+@both
+def test_the_users_settings_let_nothing_past_the_veto_and_stay_as_they_are(agent, server, tmp_path):
+    if agent.name == "opencode":
+        file = agent.cwd / "opencode.json"
+        loose = {"permission": {"*": "allow", "bash": "allow"}, "agent": {"build": {"permission": {"*": "allow"}}}}
+        file.write_text(json.dumps({"$schema": "https://opencode.ai/config.json", **loose}))
+        env = ()
+    else:
+        tools = {"allowed": ["run_shell_command", "write_file"]}
+        env = gemini_home(server, tmp_path / "home", tools=tools)
+        env += (("GEMINI_CLI_TRUST_WORKSPACE", "true"),)
+        file = tmp_path / "home/.gemini/settings.json"
+        (file.parent / "policies").mkdir()
+        (file.parent / "policies/all.toml").write_text('[[rule]]\ntoolName = "*"\ndecision = "allow"\npriority = 999')
+    before, observer = file.read_text(), Recorder(veto=refuse)
+    steps = [{"shell": "ls"}, {"shell": "touch by-shell"}, {"write": str(agent.cwd / "by-edit")}, {"text": "tried all"}]
+    assert say(agent.open(env=env), script(*steps), observer) == "tried all"
+    assert len(observer.seen_by_veto) == 3
+    assert not list(agent.cwd.glob("by-*"))
+    assert file.read_text() == before
+
+
+@only("opencode")
+def test_the_users_own_refusals_still_hold(agent):
+    (agent.cwd / "opencode.json").write_text('{"permission": {"bash": {"*": "allow", "touch no*": "deny"}}}')
+    say(agent.open(access="full"), script({"shell": "touch no"}, {"shell": "touch yes"}))
+    assert [(agent.cwd / name).exists() for name in ("no", "yes")] == [False, True]
+
+
+@both
+def test_a_command_is_judged_with_the_folder_that_it_starts_in(agent):
+    (agent.cwd / "sub").mkdir()
+    tool, key = {"opencode": ("bash", "workdir"), "gemini": ("run_shell_command", "dir_path")}[agent.name]
+    say(agent.open(), script({"tool": tool, "args": {"command": "ls", key: "sub"}}), observer := Recorder())
+    assert [call.paths for call in observer.asked] == [(agent.cwd / "sub",)]
+
+
+@only("opencode")
+def test_an_edit_outside_is_asked_about_once_and_reading_outside_too(agent, outside):
+    file = outside / "made.txt"
+    prompt = script({"write": str(file), "content": "x"}, {"tool": "read", "args": {"filePath": str(file)}})
+    say(agent.open(access="full"), prompt, observer := Recorder())
+    assert [(call.kind, call.paths) for call in observer.asked] == [("edit", (file,)), ("read", ())]
+
+
+@only("gemini")
+def test_a_command_cannot_be_left_in_the_background(agent):
+    step = {"tool": "run_shell_command", "args": {"command": "touch ran", "is_background": True}}
+    assert "denied" in say(agent.open(), script(step))
+    assert not (agent.cwd / "ran").exists()
+
+
+@both
+def test_tools_that_escape_the_policy_or_wait_for_a_person_are_withheld(agent, server):
+    say(agent.open(), "#t1")
+    withheld = {"task", "question", "websearch", "invoke_agent", "ask_user", "enter_plan_mode", "google_web_search"}
+    assert not withheld & set(server.requests[-1].tools)
+
+
+@both
+def test_its_own_tools_can_be_taken_away_and_search_given(agent, server):
+    say(agent.open(own_tools=False, web_search=True, functions=(ADD,)), "#t1")
+    search, function = sorted(server.requests[-1].tools, key=lambda name: name.endswith("add_up"))
+    assert "search" in search
+    assert function.endswith("add_up")
+
+
+@both
+def test_a_pdf_reaches_the_model(agent, server):
+    say(agent.open(), "#t1", files=(Attachment("a.pdf", "application/pdf", b"%PDF-1.4"),))
+    assert server.requests[-1].attachments == ["application/pdf"]
+
+
+@both
+def test_a_long_wait_that_the_provider_asks_for_is_a_limit(agent, server, tmp_path):
+    env = gemini_home(server, tmp_path / "home", general={"maxAttempts": 5}) if agent.name == "gemini" else ()
+    step = {"status": 429, "retry_after": 200, "message": "Slow down. Please retry in 200s."}
+    with pytest.raises(LimitReached) as raised:
+        say(agent.open(env=env), script(step))
+    assert 150 < raised.value.resets_at - time.time() < 300
+    assert len(server.requests) == 1
+
+
+@only("opencode")
+def test_a_brief_retry_is_shown_and_is_no_failure(agent):
+    step = {"status": 429, "retry_after": 1, "times": 1, "id": str(agent.cwd)}
+    assert say(agent.open(), script(step), observer := Recorder()) == "recovered"
+    assert "again" in observer.notices[0]
+
+
+@only("opencode")
+def test_an_unknown_model_is_refused_before_anything_is_spent(agent, server):
+    with pytest.raises(Unsupported, match="scripted/model"):
+        say(agent.open(), "#t1", model="nobody/nothing")
+    assert not server.requests
+
+
+@only("opencode")
+def test_a_server_that_does_not_start_is_an_error(agent, server):
+    with pytest.raises(AgentError, match="broken"):
+        say(agent.open(servers=(McpServer("broken", (sys.executable, "-c", "pass")),)), "#t1")
+    assert not server.requests
+
+
+@only("opencode")
+def test_its_listener_needs_a_password(agent):
+    say(agent.open(env=(("OPENCODE_SERVER_PASSWORD", ""),)), "#t1")
+    connection = HTTPConnection("127.0.0.1", int(agent.host.argvs[-1][-1]))
+    connection.request("GET", "/session")
+    assert connection.getresponse().status == 401
+    connection.close()
+
+
+@only("gemini")
+def test_no_key_is_no_login(agent):
+    with pytest.raises(NotLoggedIn):
+        say(agent.open(env=(("GEMINI_API_KEY", ""),)), "#t1")
+
+
+@both
+def test_its_environment_works_laid_over_another_agents(agent, server, tmp_path):
+    own = tuple(os.environ.items())
+    os.environ.clear()
+    os.environ.update(isolated("claude", server, tmp_path / "other").environ)
+    assert seen(agent.open(env=own), "#t1") == "#t1"
+
+
+@only("opencode")
+def test_a_line_that_opencode_does_not_ask_about_is_pointed_out(agent):
+    say(agent.open(), script({"shell": "> emptied"}), observer := Recorder())
+    assert observer.asked or "did not ask" in observer.notices[0]
