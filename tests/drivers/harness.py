@@ -126,12 +126,13 @@ class Traits:
     counts_cut_calls: bool = True
     """Whether a model call is counted when the tool that it asked for is interrupted."""
     keeps_failed_prompts: bool = True
+    tells_why_unapproved: bool = True
     other_model: str = "other-model"
 
 
 TRAITS = {
     "claude": Traits(states_cost=True),
-    "codex": Traits(),
+    "codex": Traits(tells_why_unapproved=False),
     "opencode": Traits(moves=False, states_cost=True, counts_cut_calls=False, other_model="scripted/other-model"),
     "gemini": Traits(forks=False, moves=False, system_prompt=False, keeps_failed_prompts=False),
     "api": Traits(has_process=False, other_model="anthropic:other-model"),

@@ -172,3 +172,9 @@ def test_its_environment_works_laid_over_another_agents(agent, server, tmp_path)
 def test_a_line_that_opencode_does_not_ask_about_is_pointed_out(agent):
     say(agent.open(), script({"shell": "> emptied"}), observer := Recorder())
     assert observer.asked or "did not ask" in observer.notices[0]
+
+
+@only("gemini")
+def test_a_directory_with_a_dotenv_shares_no_process_with_others(agent, outside):
+    (outside / ".env").write_text("SECRET=1")
+    assert agent.open(cwd=outside).pid != agent.open().pid

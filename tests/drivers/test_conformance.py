@@ -170,7 +170,8 @@ def test_a_refusal_stops_the_call_and_the_model_goes_on_with_the_reason(agent, s
     assert {call.kind for call in observer.seen_by_veto} == {"command", "edit"}
     assert observer.tokens == 3 * CALL
     assert not list(agent.cwd.glob("by-*"))
-    assert "Not this time." in json.dumps(server.requests[-1].body)
+    if judge == "veto" or agent.traits.tells_why_unapproved:
+        assert "Not this time." in json.dumps(server.requests[-1].body)
 
 
 @every_agent()

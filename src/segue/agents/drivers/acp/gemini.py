@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import time
 from collections.abc import Hashable
@@ -33,7 +34,9 @@ class GeminiDialect(Dialect):
 
     @classmethod
     def fixed(cls, settings: Settings) -> Hashable:
-        return settings.own_tools, settings.web_search
+        # It loads a session's nearest .env into the whole process, where other sessions would get it too.
+        files = (folder / name for folder in (settings.cwd, *settings.cwd.parents) for name in (".gemini/.env", ".env"))
+        return settings.own_tools, settings.web_search, next(filter(os.path.isfile, files), None)
 
     def launch(self, scratch: Path) -> list[str]:
         if self.settings.functions or self.settings.servers:
