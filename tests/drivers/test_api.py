@@ -12,6 +12,7 @@ from support import of_type, posix_only
 
 from segue.agents.driver import Attachment, Position, Request
 from segue.agents.errors import AgentError, AgentMissing, ConversationLost, LimitReached, NotLoggedIn, Unsupported
+from segue.testing import model_server
 from segue.testing.model_server import follow_script, script
 from segue.testing.programs import isolated
 
@@ -97,11 +98,63 @@ def test_the_conversations_env_is_laid_over_segues(api, server):
     assert seen(api.open(env=given), "#t1") == "#t1"
 
 
+def test_an_address_with_no_scheme_is_named(api, server):
+    with pytest.raises(Unsupported, match="ANTHROPIC_BASE_URL must begin"):
+        talk(api.open(env=(("ANTHROPIC_BASE_URL", server.url.removeprefix("http://")),)), "#t1")
+
+
 def test_a_missing_extra_is_installed_from_the_projects_path(api, monkeypatch):
     monkeypatch.setitem(sys.modules, "pydantic_ai", None)
     with pytest.raises(AgentMissing, match=r'pip install -e ".+\[api\]"'):
         api.open()
     assert not api.health().usable
+
+
+def block(index, **content):
+    return [
+        {"type": "content_block_start", "index": index, "content_block": content},
+        {"type": "content_block_stop", "index": index},
+    ]
+
+
+def answer_first_with(monkeypatch, stop_reason, *blocks):
+    """For what a script cannot say. Only for Anthropic's protocol."""
+
+    def once(request, reply):
+        monkeypatch.setattr(model_server, "render", render)
+        whole, (start, *_, delta, stop) = render(request, reply)
+        content = [event for index, each in enumerate(blocks) for event in block(index, **each)]
+        return whole, [start, *content, delta | {"delta": {"stop_reason": stop_reason}}, stop]
+
+    render = model_server.render
+    monkeypatch.setattr(model_server, "render", once)
+
+
+def test_the_results_of_one_response_go_back_together_and_advice_follows_them(api, server, monkeypatch):
+    answer_first_with(
+        monkeypatch,
+        "tool_use",
+        *({"type": "tool_use", "id": name, "name": name, "input": {}} for name in ("list", "nope")),
+    )
+    talk(api.open(), "#t1", observer := Recorder(advice=["Wrap up."]))
+    assert [part["type"] for part in server.requests[1].body["messages"][-1]["content"]] == ["tool_result"] * 2 + [
+        "text"
+    ]
+    assert "no such tool" in observer.results[1]
+
+
+def test_a_search_is_shown_and_a_paused_response_goes_on(api, monkeypatch):
+    search = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "tides"}}
+    found = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []}
+    answer_first_with(monkeypatch, "pause_turn", search, found)
+    assert seen(api.open(web_search=True), "#t1", observer := Recorder()) == "#t1"
+    assert [call.name for call in observer.calls] == ["WebSearch"]
+
+
+def test_an_answer_that_is_cut_off_is_no_answer(api, monkeypatch):
+    answer_first_with(monkeypatch, "max_tokens", {"type": "text", "text": "Half an"})
+    with pytest.raises(AgentError, match="cut off"):
+        talk(api.open(), "#t1")
 
 
 # Failures

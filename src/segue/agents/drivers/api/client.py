@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -16,9 +15,7 @@ from pydantic_ai.messages import (
     ModelMessage,
     ModelResponse,
     ModelResponseStreamEvent,
-    NativeToolCallPart,
     PartDeltaEvent,
-    PartEndEvent,
     PartStartEvent,
     TextPart,
     TextPartDelta,
@@ -27,7 +24,7 @@ from pydantic_ai.models import ModelRequestParameters, StreamedResponse
 from pydantic_ai.settings import ModelSettings
 from pydantic_core import to_jsonable_python
 
-from segue.agents.driver import Observer, ToolCall
+from segue.agents.driver import Observer
 from segue.agents.drivers.api.network import Network
 from segue.agents.drivers.api.providers import PROVIDERS, Endpoint
 from segue.agents.drivers.api.stop import POLL_SECONDS, Stop
@@ -64,8 +61,8 @@ class Client:
         aloud: bool = True,
     ) -> ModelResponse:
         """`keep` gets the response before its cost is reported, since that may end the turn."""
-        waited = 0.0
-        for tries in itertools.count():
+        tries, waited = 0, 0.0
+        while True:
             try:
                 return self._once(messages, parameters, keep, aloud)
             except (errors.AgentRunError, errors.UserError) as error:
@@ -73,8 +70,7 @@ class Client:
                     raise self._failure(error) from None
                 self._observer.notice(f"{self._said(error)}. Trying again in {delay:.1f} s.")
                 self._stop.sleep(delay)
-                waited += delay
-        raise AssertionError
+                tries, waited = tries + 1, waited + delay
 
     def _once(
         self,
@@ -102,8 +98,8 @@ class Client:
             try:
                 for event in self._until_done(future, events):
                     self._observer.frame("in", to_jsonable_python(event, bytes_mode="base64", fallback=repr))
-                    if aloud:
-                        self._show(event)
+                    if aloud and (text := _text(event)):
+                        self._observer.text(text)
             finally:
                 future.cancel()
             response = future.result()
@@ -134,16 +130,6 @@ class Client:
                 self._total += Usage(max(0, used.input_tokens - read - written), used.output_tokens, read, written)
                 self._observer.spent(self._total, self._endpoint.name)
 
-    def _show(self, event: ModelResponseStreamEvent) -> None:
-        match event:
-            case PartStartEvent(part=TextPart(content=text)) | PartDeltaEvent(delta=TextPartDelta(content_delta=text)):
-                if text:
-                    self._observer.text(text)
-            case PartEndEvent(part=NativeToolCallPart() as search):  # The provider runs it. We only hear of it.
-                query = str(search.args_as_dict().get("query", ""))
-                self._observer.tool_started(search.tool_call_id, ToolCall("read", "WebSearch", query))
-                self._observer.tool_ended(search.tool_call_id)
-
     def _failure(self, error: Exception) -> AgentError:
         said = self._said(error)
         if _status(error) == 401 or isinstance(error, errors.ModelAuthenticationError):
@@ -166,6 +152,13 @@ class Client:
                 text = str(error)
         status = f" with {code}" if (code := _status(error)) else ""
         return f"{self._endpoint.name} failed{status}: {text[:1000].rstrip('. ')}"
+
+
+def _text(event: ModelResponseStreamEvent) -> str:
+    match event:
+        case PartStartEvent(part=TextPart(content=text)) | PartDeltaEvent(delta=TextPartDelta(content_delta=text)):
+            return text
+    return ""
 
 
 def _delay(error: Exception, tries: int, waited: float) -> float | None:

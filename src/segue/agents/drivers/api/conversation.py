@@ -10,14 +10,15 @@ from pydantic_ai.messages import BinaryContent, InstructionPart, ModelResponse, 
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.native_tools import WebSearchTool
 
-from segue.agents.driver import Answer, Host, Observer, Position, Request, Settings
+from segue.agents.driver import Answer, Host, Observer, Position, Request, Settings, ToolCall
 from segue.agents.drivers.api.client import Client, TooLong
 from segue.agents.drivers.api.compaction import compact, is_crowded
 from segue.agents.drivers.api.history import History
 from segue.agents.drivers.api.network import Network
 from segue.agents.drivers.api.providers import endpoint_for
 from segue.agents.drivers.api.stop import Stop
-from segue.agents.drivers.api.text import sendable
+from segue.agents.drivers.api.text import clip, sendable
+from segue.agents.drivers.api.tool import LONGEST_RESULT
 from segue.agents.drivers.api.toolbox import Toolbox, Tools
 from segue.agents.drivers.environment import environment
 from segue.agents.errors import AgentError, Unsupported
@@ -102,6 +103,7 @@ class _Turn:
             response = self._ask(prompt)
             if response.text:
                 said.append(response.text)
+            self._show_searches(response)
             if response.tool_calls:
                 self._use_tools(response)
             elif response.state != "suspended":  # As in a long web search, which goes on when it is sent back.
@@ -128,6 +130,13 @@ class _Turn:
             self.observer.notice("The conversation is long, so its earlier part is being summarised.")
             compact(history, prompt, self.client, self.window)
         return self.client.ask(history.messages, self.parameters, history.add)
+
+    def _show_searches(self, response: ModelResponse) -> None:
+        """The provider has run them already."""
+        for search, found in response.native_tool_calls:
+            call = ToolCall("read", "WebSearch", str(search.args_as_dict().get("query", "")))
+            self.observer.tool_started(search.tool_call_id, call)
+            self.observer.tool_ended(search.tool_call_id, clip(str(found.content), LONGEST_RESULT))
 
     def _use_tools(self, response: ModelResponse) -> None:
         advice = []

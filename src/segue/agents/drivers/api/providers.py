@@ -64,6 +64,8 @@ def endpoint_for(name: str | None, environ: Mapping[str, str], *, web_search: bo
         able = " and ".join(f"{each}:" for each in PROVIDERS if PROVIDERS[each].searches)
         raise Unsupported(f"{name} has no web search. Only {able} models do.")
     url = environ.get(provider.url) or provider.default_url
+    if not url.startswith(("http://", "https://")):
+        raise Unsupported(f"{provider.url} must begin with http:// or https://, as in {provider.default_url}")
     if not provider.set_up_by(environ) and prefix != "ollama":  # Its default address is this machine.
         raise NotLoggedIn(f"The api agent has no login of its own, and {name} needs a key. Set {provider.key}.")
     # Given no key at all, a client would look for one by itself.

@@ -26,6 +26,8 @@ class Action:
     run: Callable[[], str]
     refusal: str | None = None
     """Why it cannot run, whatever the policy says."""
+    judged: bool = True
+    """False for the flow's own functions, which it may offer to a reading turn too."""
 
 
 @dataclass(frozen=True)

@@ -101,7 +101,7 @@ class Tools:
             return Action(ToolCall("read", asked.tool_name, "(not understood)"), str, str(error))
 
     def _perform(self, action: Action) -> tuple[str, bool]:
-        refusal = self._observer.veto(action.call) or action.refusal
+        refusal = (action.judged and self._observer.veto(action.call)) or action.refusal
         if not refusal and action.call.kind in ("edit", "command"):
             refusal = self._observer.approve(action.call)
         self._stop.check()
@@ -146,8 +146,7 @@ def _function(function: Function, observer: Observer) -> Tool:
         return text
 
     def plan(arguments: dict[str, Any]) -> Action:
-        # The flow's own code, which it may offer to a reading turn too.
-        call = ToolCall("read", function.name, json.dumps(arguments, ensure_ascii=False))
-        return Action(call, partial(run, arguments))
+        call = ToolCall("other", function.name, json.dumps(arguments, ensure_ascii=False))
+        return Action(call, partial(run, arguments), judged=False)
 
     return Tool(define(function.name, function.description, function.parameters), plan)
