@@ -103,7 +103,7 @@ class Client:
             finally:
                 future.cancel()
             response = future.result()
-            if response.state == "incomplete":
+            if response.state == "incomplete" or (response.state == "suspended" and not response.parts):
                 raise errors.ModelConnectionError(self._endpoint.model, "The stream ended early")
             keep(response)
         return response
