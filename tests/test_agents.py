@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import json
-import threading
 
 import pytest
 from hypothesis import given

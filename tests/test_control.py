@@ -9,6 +9,7 @@ import types
 from pathlib import Path
 
 import pytest
+from support import of_type, posix_only
 
 import segue
 from segue import Usage, agent, aio, ask, budget, flow, parallel, worktree
@@ -19,7 +20,6 @@ from segue.core import questions
 from segue.core.branch import active
 from segue.core.journal import Journal
 from segue.testing import Edit, ScriptedAgent
-from support import of_type, posix_only
 
 pytestmark = pytest.mark.usefixtures("here")
 TEST = ToolCall("command", "Bash", "pytest", confined=True)

@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import posix_only
 
 from segue.testing import Edit, ScriptedAgent
-from support import posix_only
 
 pytestmark = posix_only
 EXAMPLES = Path(__file__).parent.parent / "examples"

@@ -2,7 +2,6 @@ import json
 import socket
 
 import pytest
-
 from support import alive, of_type
 
 SERVER = """

@@ -17,11 +17,12 @@ from typing import Any, Generic, ParamSpec, TypeVar
 from segue.agents.config import Config
 from segue.agents.config import load as load_config
 from segue.core import source
-from segue.core.attempt import Attempt, Options
+from segue.core.attempt import Attempt
 from segue.core.branch import active, current
 from segue.core.errors import NotRecordable, UsageError
 from segue.core.events import Listener
 from segue.core.narration import Group
+from segue.core.options import Options
 from segue.core.runs import Owner, Run, RunUnfinished
 from segue.core.styles import Style, Threads
 from segue.core.values import Codec, annotation, for_display

@@ -86,12 +86,14 @@ def load(folder: Path) -> Config:
 
 def in_force(folder: Path) -> dict[Key, tuple[Any, Path]]:
     """Each value with the file that set it. A table comes before its keys."""
-    return {
-        key: (value, file)
+    users, projects = (
+        {key: (value, file) for key, value in checked(read(file) or {}, file, shared=shared)} if file else {}
         for file, shared in ((user_file(), False), (project_file(folder), True))
-        if file
-        for key, value in checked(read(file) or {}, file, shared=shared)
-    }
+    )
+    agents = {layer[("agent",)][0] for layer in (users, projects) if ("agent",) in layer}
+    if len(agents) > 1:  # A model suits one agent only.
+        users.pop(("model",), None)
+    return users | projects
 
 
 def user_file() -> Path:

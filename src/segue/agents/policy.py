@@ -15,7 +15,7 @@ from segue.agents.looking import looks_at, only_looks
 from segue.agents.shell import Command, split
 
 # Through these, an edit would become a command that nobody approved. In a linked worktree, `.git` is a file.
-_CONTROL_NAMES = frozenset({".git", ".claude", ".codex"})
+CONTROL_NAMES = (".git", ".claude", ".codex", ".gemini", ".opencode", "opencode.json", "opencode.jsonc", "segue.toml")
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Policy:
             return False
         written = path.relative_to(self.directory) if path.is_relative_to(self.directory) else real
         # Some file systems ignore case, and dots or spaces at the end of a name.
-        return _CONTROL_NAMES.isdisjoint(part.casefold().rstrip(". ") for part in real.parts + written.parts)
+        return not any(part.casefold().rstrip(". ") in CONTROL_NAMES for part in real.parts + written.parts)
 
     def _changes_nothing(self, call: ToolCall) -> bool:
         commands = split(call.detail)

@@ -24,13 +24,16 @@ class Prices:
             return total
         # Only the increase is priced: some rates depend on the size of a single request.
         counts = ("input", "output", "cache_read", "cache_write")
-        cost = self._cost(Usage(*(max(0, getattr(total, each) - getattr(before, each)) for each in counts)), model)
+        changes = [getattr(total, each) - getattr(before, each) for each in counts]
+        cost = self._cost(Usage(*(max(0, change) for change in changes)), model)
+        if cost is not None and min(changes) < 0:  # Gemini says only later which kind of token it had counted.
+            cost -= self._cost(Usage(*(max(0, -change) for change in changes)), model) or 0
         return total if cost is None else replace(total, usd=round(before.usd + cost, 10))
 
     def _own_price(self, model: str) -> Price | None:
         """A model may be named with or without its provider."""
         names = {name.partition(":")[2] or name: price for name, price in self._own.items()} | dict(self._own)
-        return names.get(model) or names.get(model.partition(":")[2])
+        return names.get(model) or names.get(model.partition(":")[2]) or names.get(model.partition("/")[2])
 
     def _cost(self, usage: Usage, model: str) -> float | None:
         if price := self._own_price(model):

@@ -68,10 +68,10 @@ class RunHost:
         return started
 
     def remember(self, conversation: str, entry: Any) -> None:
-        self.span.branch.attempt.remember(self.span, conversation, entry)
+        self.span.branch.attempt.memory.remember(self.span, conversation, entry)
 
     def recall(self, conversation: str) -> list[Any]:
-        return self.span.branch.attempt.recall(self.span, conversation)
+        return self.span.branch.attempt.memory.recall(self.span, conversation)
 
     def shared(self, key: Hashable, make: Callable[[], C]) -> C:
         return self.span.branch.attempt.shared(key, make)

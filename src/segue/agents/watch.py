@@ -101,7 +101,7 @@ class Watch:
         self.calls += 1
         if self._options.max_tool_calls is not None and self.calls > self._options.max_tool_calls:
             self._live.ending = TooManyToolCalls(f"The turn has made its {self._options.max_tool_calls} tool calls.")
-        self._meter.tool_started()
+        self._meter.wants_a_tool()
         self._end_if_due()
         if call.kind == "edit":
             base = self._policy.directory
@@ -112,7 +112,6 @@ class Watch:
             self._progress("tool", tool=call.name, detail=self._detail(call))
 
     def tool_ended(self, id: str, result: str = "") -> None:
-        self._meter.tool_ended()
         if (call := self._running.pop(id, None)) and self._focus:
             self._focus.called(call, result)
 
@@ -150,6 +149,7 @@ class Watch:
             self._live.emit("raw", {"direction": direction, "frame": frame})
 
     def veto(self, call: ToolCall) -> str | None:
+        self._meter.wants_a_tool()
         self._end_if_due()
         reason = self._policy.forbids(call)
         if call.kind == "edit" and not reason:

@@ -52,12 +52,14 @@ def clean(run_ids: tuple[str, ...], days: float, unfinished: bool, unmerged: boo
     A run goes with its snapshots and worktrees. It shows them and asks first, and spares unmerged work.
     """
     with contextlib.ExitStack() as held:
-        items: list[Item] = []
+        items, journals = list[Item](), list[Journal]()
         for id in dict.fromkeys(run_ids):
             journal, run = held.enter_context(find_run(id))
             items += _of_run(journal, run, unmerged)
+            journals.append(journal)
         if not run_ids:
-            items += _of_project(held.enter_context(Journal.here(create=False)), days, unfinished, unmerged)
+            journals.append(held.enter_context(Journal.here(create=False)))
+            items += _of_project(journals[0], days, unfinished, unmerged)
         for item in items:
             click.echo(item.line)
         if not (removals := [item.remove for item in items if item.remove]):
@@ -68,6 +70,8 @@ def clean(run_ids: tuple[str, ...], days: float, unfinished: bool, unmerged: boo
                 sys.exit(4)
             for remove in removals:
                 remove()
+            for journal in {each.folder: each for each in journals}.values():
+                journal.shrink()
             click.echo("Removed.", err=True)
 
 

@@ -17,8 +17,9 @@ import click
 from segue.cli import flags, loader
 from segue.cli.finding import find_run
 from segue.cli.output import Output, stdout_to_stderr
-from segue.core.attempt import Attempt, Options
+from segue.core.attempt import Attempt
 from segue.core.errors import UsageError
+from segue.core.options import Options
 from segue.core.styles import Threads
 from segue.flows import BaseFlow, Launch, check_defaults
 from segue.terminal import session

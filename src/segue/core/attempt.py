@@ -8,7 +8,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -20,16 +20,17 @@ from segue.core.events import EventLog
 from segue.core.failures import Handlers, describe_error
 from segue.core.files import Files
 from segue.core.history import Stretches
-from segue.core.inputs import Aliases, aliases, digest
+from segue.core.inputs import Aliases, aliases
 from segue.core.journal import Journal, RunRow
-from segue.core.recording import NO_USAGE, ROOT
+from segue.core.memory import Memory
+from segue.core.options import Options
+from segue.core.recording import ROOT
 from segue.core.replay import Replay
-from segue.core.secrets import SecretGone, Secrets
+from segue.core.secrets import Secrets
 from segue.core.span import Span, status_of
 from segue.core.styles import Style
-from segue.core.usage import Usage
-from segue.core.values import dumps, for_display, loads
-from segue.core.work import Live
+from segue.core.tally import Tally
+from segue.core.values import dumps, for_display
 
 _TICK_SECONDS = 0.05
 _MOST_RESTARTS = 100
@@ -40,28 +41,6 @@ class Closable(Protocol):
 
 
 C = TypeVar("C", bound=Closable)
-
-
-@dataclass
-class Options:
-    """How an attempt is to go. None of it is an input to any step."""
-
-    yes: bool = False
-    keep_done: bool = False
-    rewind: bool = False
-    keep_files: bool = False
-    retry_failed: bool = False
-    from_step: str | int | None = None
-    dry_run: bool = False
-    raw: bool = False
-    max_usd: float | None = None
-    max_tokens: int | None = None
-    max_seconds: float | None = None
-    max_turns: int | None = None
-    outputs: list[str] = field(default_factory=list)
-    """Files that are written about the run, and so are no part of its work."""
-    stand_in: Any = None
-    """A driver that takes the place of every agent."""
 
 
 class Attempt:
@@ -79,6 +58,7 @@ class Attempt:
         self.is_flow = True
         self.attended = False
         """Whether a person is there to answer."""
+        self.tally, self.memory = Tally(), Memory(None)
         self.config: object = None
         """The user's settings, which are not the core's to read."""
         self.budgets = Budgets(self, {})
@@ -89,7 +69,6 @@ class Attempt:
         self.restart: str | None = None
         """Why the flow must run again from the top, once nothing is running."""
         self.report: dict[str, Any] | None = None
-        self.running_usage: dict[int, Usage] = {}
         self.keyboard_interrupt: BaseException | None = None
         self.journal_error: JournalError | None = None
         self.outcome: dict[str, Any] | None = None
@@ -98,10 +77,6 @@ class Attempt:
         self._lock = threading.RLock()
         self._ended = threading.Event()
         self._shared: dict[Hashable, Any] = {}
-        self._noted: set[str] = set()
-        self._memory: dict[str, list[str]] = {}
-        self._ran = itertools.count()
-        self._spent = NO_USAGE
         self._stop_reason: str | None = None
         self._stored = journal, run
         self.journal, self.run = _scratch_copy(journal, run) if self.dry_run else self._stored
@@ -117,7 +92,7 @@ class Attempt:
         self.budgets = Budgets(self, {**limits, **self.setup["limits"]})
         if self.first_seq:
             self.replay = resume.first_replay(self, *self._stored, changed_arguments, file)
-            self._spent, self._memory = self.replay.recording.usage, self.replay.recording.memory
+            self.tally, self.memory = Tally(self.replay.recording.usage), Memory(self.replay.recording)
             self.budgets.load(self.replay.recording, first=True)
             self._start_over()
         elif self.options.from_step is not None:
@@ -128,7 +103,7 @@ class Attempt:
         self.setup["sources"] = source.snapshot(self.setup.get("sources", ()))
         self.journal.sql("DELETE FROM questions WHERE run = ? AND answer IS NULL", self.run.number)
         self.journal.update(self.run, status="running", attempts=self.number, stop=0, setup=self.setup)
-        fields = {"attempt": self.number, "dry_run": self.dry_run, "usage": asdict(self.usage)}
+        fields = {"attempt": self.number, "dry_run": self.dry_run, "usage": asdict(self.tally.usage)}
         fields["limits"] = self.budgets.run.limits
         self.root.span = self.span = Span(self.root, "run", self.run.flow, fields | described)
         self._ticker = threading.Thread(target=self._tick, name="segue-journal", daemon=True)
@@ -216,54 +191,13 @@ class Attempt:
             made: C = self._shared[key]
             return made
 
-    def note_source(self, branch: Branch, text: str) -> None:
-        """Keep a step's code, once, to show what changed in it later."""
-        if text not in self._noted:
-            self._noted.add(text)
-            if not (self.replay and digest(text) in self.replay.recording.sources):
-                branch.span.emit("source", None, key=digest(text), body=dumps(branch.secrets.hide(text)))
-
-    def remember(self, span: Span, topic: str, entry: Any) -> None:
-        """Keep JSON data for later attempts."""
-        body = span.branch.secrets.hide_in_json(dumps(entry))
-        span.emit("memory", None, key=topic, body=body)
-        self._memory.setdefault(topic, []).append(body)
-        self.flush()
-
-    def recall(self, span: Span, topic: str) -> list[Any]:
-        def restored(body: str) -> str:
-            with contextlib.suppress(SecretGone):
-                body = span.branch.secrets.restore_in_json(body)
-            return body
-
-        return [loads(restored(body)) for body in self._memory.get(topic, ())]
-
-    def count_reused(self, usage: Usage) -> None:
-        next(self._reused)
-        if usage is not NO_USAGE:
-            with self._lock:
-                self._saved += usage
-
-    def count_spent(self, live: Live, finished: bool) -> None:
-        if finished:
-            next(self._ran)
-        if live.usage is not NO_USAGE:
-            with self._lock:
-                self._spent += self.running_usage.pop(live.id)
-
-    @property
-    def usage(self) -> Usage:
-        """The whole run's, over all attempts."""
-        with self._lock:
-            return sum(list(self.running_usage.values()), self._spent)
-
     # Private
 
     def _start_over(self) -> None:
         self.stretches, self.handlers = Stretches(), Handlers()
         self.once_keys: dict[str, object] = {}
         self.collected: list[tuple[str, Exception]] = []
-        self._reused, self._saved = itertools.count(), NO_USAGE
+        self.tally.forget_reuse()
         self._new_root()
 
     def _new_root(self) -> Branch:
@@ -316,10 +250,7 @@ class Attempt:
         return {
             "status": status,
             "result": for_display(self.root.value),
-            "usage": asdict(self.usage),
-            "ran": next(self._ran),
-            "reused": next(self._reused),
-            "saved": asdict(self._saved),
+            **self.tally.totals(),
             "failures": [{"name": name, "error": describe_error(each)} for name, each in self.collected],
             "questions": open_questions,
             "plan": self.replay.consent.plan() if self.replay and holding else None,
@@ -331,7 +262,7 @@ class Attempt:
 
     def _tick(self) -> None:
         """Write what nobody had to wait for, such as streamed text, and hear `segue stop`."""
-        usage, then, ticks = self.usage, time.monotonic(), itertools.count()
+        usage, then, ticks = self.tally.usage, time.monotonic(), itertools.count()
         while not self._ended.wait(_TICK_SECONDS):
             try:
                 before, then = then, time.monotonic()
@@ -342,7 +273,7 @@ class Attempt:
                 self.log.flush()
                 if self.journal.sql("SELECT stop FROM runs WHERE number = ?", self.run.number) == [(1,)]:
                     self.stop("asked to by `segue stop`")
-                if usage != (usage := self.usage):
+                if usage != (usage := self.tally.usage):
                     self.journal.update(self.run, usage=asdict(usage))
             except JournalError as error:
                 self._lose_journal(error)

@@ -89,8 +89,7 @@ class Meter:
         self.spent = _amounts(NO_USAGE)
         self.unreported = _amounts(NO_USAGE)
         """A guess at a request that has been made and not yet reported, as some agents do only after its tool."""
-        self._last_request = _amounts(NO_USAGE)
-        self._reported = False
+        self._reports_late: bool | None = None
 
     def counts(self, measure: str) -> bool:
         return any(each.limit(measure) is not None for each in self._chain)
@@ -101,18 +100,17 @@ class Meter:
                 if total.usd is None and measure == "usd":
                     continue
                 more, self.spent[measure] = amount - self.spent[measure], amount
-                self._last_request[measure] = max(self._last_request[measure], more)
+                self._ledger.request[measure] = more or self._ledger.request[measure]
                 for budget in self._chain:
                     budget.add(measure, more)
-            self.unreported, self._reported = _amounts(NO_USAGE), True
+            self.unreported = _amounts(NO_USAGE)
             self._ledger.announce(self._live.branch, self._chain)
 
-    def tool_started(self) -> None:
-        if not self._reported:
-            self.unreported = dict(self._last_request)
-
-    def tool_ended(self) -> None:
-        self._reported = False
+    def wants_a_tool(self) -> None:
+        if self._reports_late is None:
+            self._reports_late = not self.spent["tokens"]
+        if self._reports_late:
+            self.unreported = dict(self._ledger.request)
 
     def is_over(self) -> bool:
         """Whether the turn may make no further request. If so, its step has been told why it ends."""
@@ -139,6 +137,8 @@ class Budgets:
         """Branches that wait for a person or for a limit to lift. No clock counts that."""
         self.reached: tuple[str, str] | None = None
         """The measure at which the run's own budget stopped a branch, and that in words."""
+        self.request = _amounts(NO_USAGE)
+        """What the latest model request cost."""
         self._attempt = attempt
         self._timed: dict[Budget, Branch] = {}
         self._recorded: dict[str, list[tuple[Record, bool]]] = {}

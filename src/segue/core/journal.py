@@ -154,8 +154,12 @@ class Journal:
             ("DELETE FROM questions WHERE run = ?", [(run.number,)]),
             ("DELETE FROM runs WHERE number = ?", [(run.number,)]),
         )
-        with self._lock, contextlib.suppress(sqlite3.Error):  # Only the file's size is at stake.
-            self._db.executescript("PRAGMA incremental_vacuum")
+
+    def shrink(self) -> None:
+        """Give freed space back. That holds writers up, so not while a run is running."""
+        if all(self.status(run) != "running" for run in self.runs()):
+            with contextlib.suppress(JournalError):  # Only the file's size is at stake.
+                self.sql("VACUUM")
 
     def _runs(self, clause: str, *values: object) -> list[RunRow]:
         rows = self.sql(f"SELECT * FROM runs {clause}", *values)
@@ -247,7 +251,6 @@ class Journal:
         # SQLite does not wait for a busy file when it changes the journal mode, so first runs take turns.
         with RunLock(self.folder / "locks" / "schema").taken() if self.folder else contextlib.nullcontext():
             if self.sql("PRAGMA user_version") == [(0,)]:
-                self.sql("PRAGMA auto_vacuum = INCREMENTAL")
                 self.sql("PRAGMA journal_mode = WAL")
                 for statement in ("BEGIN", *_SCHEMA, f"PRAGMA user_version = {VERSION}", "COMMIT"):
                     self.sql(statement)

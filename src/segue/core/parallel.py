@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
-import types
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar, overload
@@ -12,11 +12,11 @@ from typing import Any, Generic, Literal, TypeVar, overload
 from segue.core import failures
 from segue.core.branch import Branch, current
 from segue.core.budgets import Share, Shares, checked_limits
-from segue.core.errors import BudgetExceeded, Cancelled, NotRecordable, SegueError, Unwind, UsageError
-from segue.core.explain import Change
-from segue.core.inputs import digest, identify
+from segue.core.errors import BudgetExceeded, Cancelled, SegueError, Unwind, UsageError
+from segue.core.inputs import identify
+from segue.core.jobs import Job, brief
 from segue.core.span import Span
-from segue.core.values import Codec, annotation, dumps
+from segue.core.values import dumps
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -69,19 +69,19 @@ def spawn(function: Callable[..., T], *args: Any, key: object = None, after: Ite
     """
     parent = current("spawn")
     parent.check()
-    task = _Task(function, "spawn")
+    job = Job(function, "spawn")
     needs = [after] if isinstance(after, Spawned) else list(after)
     if not all(isinstance(each, Spawned) for each in needs):
         raise UsageError("`after` takes what `spawn` returned, as in spawn(deploy, after=[build, test]).")
     known_by = key if key is not None else args[0] if len(args) == 1 else args
     shown = [key] if key is not None else args
-    child = parent.open(task.id, identify(known_by), f"{task.name}({', '.join(map(_brief, shown))})")
+    child = parent.open(job.id, identify(known_by), f"{job.name}({', '.join(map(brief, shown))})")
     child.handling = sys.exception() or parent.handling
     parent.unjoined[child] = None
     before = [each.branch for each in needs]
     for other in before:  # Now, and not when its thread starts, so that timing decides nothing.
         other.waiters.append(child)
-    parent.attempt.style.start(iter([lambda: task.run(child, args, before)]), 1)
+    parent.attempt.style.start(iter([lambda: job.run(child, args, before)]), 1)
     return Spawned(child)
 
 
@@ -122,11 +122,11 @@ def parallel(
     """
     parent = current("parallel")
     parent.check()
-    task = _Task(function, "parallel")
+    job = Job(function, "parallel")
     listed = _checked(items, limit, errors)
     keys = listed if key is None else [key(item) for item in listed]
     weights = [checked_limits({"`weight`": weight(item)}).get("`weight`", 1) for item in listed] if weight else []
-    group = _Group(parent, task, listed, keys, limit, errors)
+    group = _Group(parent, job, listed, keys, limit, errors)
     if weights:
         group.share(weights)
     place = parent.place
@@ -141,104 +141,19 @@ def parallel(
     return results
 
 
-class _Task:
-    """A function, as the body of branches."""
-
-    def __init__(self, function: Callable[..., Any], caller: str) -> None:
-        if not callable(function):
-            raise UsageError(f"`{caller}` takes a function first, not {_brief(function)}. Pass it without calling it.")
-        self.function, named = function, _behind(function)
-        self.name = getattr(named, "__name__", type(named).__name__)
-        self.id = digest(self.name)
-        self._codec = Codec("A branch's result", lambda: annotation(named))
-
-    def run(
-        self,
-        branch: Branch,
-        args: Sequence[Any],
-        after: Sequence[Branch] = (),
-        on_end: Callable[[Branch], None] | None = None,
-    ) -> None:
-        record = (branch.id, branch.parent.id, "branch", branch.traits) if branch.is_new and branch.parent else ()
-        span = branch.span = Span(branch, "branch", branch.name, None, *record)
-        branch.enter()
-        value, error, kept, start = None, None, None, (0, 0)
-        try:
-            branch.check()
-            for other in after:
-                branch.join(other)
-            start = branch.history.digest, branch.results
-            kept = self._kept(branch) if branch.node else None
-            value = kept[0] if kept else branch.attempt.style.call(self.function, args, {})
-        except BaseException as raised:
-            error = raised
-        try:
-            branch.leave(value, error)
-            self._record(branch, span, start, bool(kept))
-        finally:
-            if on_end:
-                on_end(branch)
-            branch.release()
-
-    def _record(self, branch: Branch, span: Span, start: tuple[int, int], kept: bool) -> None:
-        if isinstance(branch.error, Exception):  # For `--retry-failed`.
-            escape = dumps(branch.attempt.handlers.escape(branch.error))
-            span.emit("escaped", None, key="escaped", form="branch", body=escape)
-        elif not (branch.error or kept or branch.partial):
-            try:  # For `--keep-done`, with what the branch added to its history.
-                form, text = self._codec.encode(branch.value)
-            except NotRecordable:
-                form, text = "", ""
-            if not branch.keepable or branch.secrets.hide_in_json(text) is not text:
-                form, text = "", ""
-            body = f"{branch.history.digest - start[0]} {branch.results - start[1]} {text}"
-            return span.end(None, None, branch.id, "", form, body)
-        return span.end(branch.error, {"kept": True} if kept else None)
-
-    def _kept(self, branch: Branch) -> tuple[Any] | None:
-        """Under `--keep-done`, the result that a finished branch had, whatever its code says now."""
-        node, replay = branch.node, branch.attempt.replay
-        if not (node and node.result and replay and replay.consent.grant.kept_through):
-            return None
-        when, form, body = node.result
-        if when < node.changed or max(record.id for record in node.records()) > replay.consent.grant.kept_through:
-            return None
-        marks, results, text = body.split(" ", 2)
-        files = branch.attempt.files
-        doubts = (files.doubts(branch, record, None) for record in node.records()) if files else ()
-        if doubt := next(filter(None, doubts), None):
-            replay.consent.blame(Change(branch.name, f"it cannot be kept, as {doubt}"))
-            return None
-        try:
-            value = self._codec.decode(form, text)
-        except Exception:  # Not recorded, or its type has changed.
-            # The user asked for it to be kept, so replaying it under the edit takes consent after all.
-            replay.consent.protect(node.records())
-            return None
-        branch.wrote(int(marks))
-        for record in node.records():
-            branch.attempt.count_reused(record.usage)
-            record.node.steps.pop(record.id)
-            if files:
-                files.happened(record.id, branch)
-        branch.node = None
-        branch.results += int(results)
-        return (value,)
-
-
 class _Group:
     """The branches of one `parallel`."""
 
-    def __init__(self, parent: Branch, task: _Task, items: list[Any], keys: list[Any], limit: int, errors: str) -> None:
-        self._parent, self._task, self._limit, self._errors = parent, task, limit, errors
+    def __init__(self, parent: Branch, job: Job, items: list[Any], keys: list[Any], limit: int, errors: str) -> None:
+        self._parent, self._job, self._limit, self._errors = parent, job, limit, errors
         identities = [identify(key) for key in keys]
-        self._key = parent.key(task.id + "".join(sorted(identities))) if errors == "cancel" else ""
+        self._key = parent.key(job.id + "".join(sorted(identities))) if errors == "cancel" else ""
         self._ended_before_cancel: list[str] = []
-        self._span = parent.span = Span(parent, "parallel", task.name, {"total": len(items), "limit": limit})
+        self._span = parent.span = Span(parent, "parallel", job.name, {"total": len(items), "limit": limit})
         handling = sys.exception() or parent.handling
         self._items: dict[Branch, Any] = {}
         for item, key, identity in zip(items, keys, identities, strict=True):
-            child = parent.open(task.id, identity, _brief(key, len(self._items)))
+            child = parent.open(job.id, identity, brief(key, len(self._items)))
             child.handling = handling
             self._items[child] = item
         self._cancelled = False
@@ -292,7 +207,7 @@ class _Group:
                 child.error = child.halt
                 child.release()
             else:
-                self._task.run(child, (self._items[child],), (), ended)
+                self._job.run(child, (self._items[child],), (), ended)
             running.discard(child)
             if not running:
                 self._parent.wake()
@@ -322,11 +237,11 @@ class _Group:
                 f"\n  {child.name}: {type(each.error).__name__}: {_first_line(each.error)}"
                 for child, each in failed.items()
             ]
-            message = f"{len(failed)} of {len(self._items)} items of {self._task.name} failed:{''.join(lines)}"
+            message = f"{len(failed)} of {len(self._items)} items of {self._job.name} failed:{''.join(lines)}"
             error: SegueError = ParallelFailed(message, list(failed.values()))
             if all(isinstance(each.error, BudgetExceeded) for each in failed.values()):  # As the block's owner expects.
                 error = BudgetExceeded(
-                    f"{next(iter(failed.values())).error}, with {len(failed)} items of {self._task.name} unfinished"
+                    f"{next(iter(failed.values())).error}, with {len(failed)} items of {self._job.name} unfinished"
                 )
                 error.exceptions = [each.error for each in failed.values()]
             failures.blame(error, self._span.id)
@@ -337,17 +252,6 @@ class _Group:
         return [failed.get(child, child.value) for child in finished]
 
 
-def _behind(function: Any) -> Any:
-    """The function that a partial, or a lambda such as `lambda test: fix(test, runner)`, stands for."""
-    while isinstance(function, functools.partial):
-        function = function.func
-    if getattr(function, "__name__", "") == "<lambda>":
-        for name in function.__code__.co_names:
-            if isinstance(called := function.__globals__.get(name), types.FunctionType):
-                return called
-    return function
-
-
 def _join(branch: Branch, other: Branch) -> Any:
     if other.attempt is not branch.attempt:
         raise UsageError(f"The branch {other.name} belongs to another run.")
@@ -355,8 +259,6 @@ def _join(branch: Branch, other: Branch) -> Any:
 
 
 def _checked(items: Iterable[Item], limit: int, errors: str) -> list[Item]:
-    import itertools
-
     if errors not in ("raise", "cancel", "collect"):
         raise UsageError(f'`errors` is "raise", "cancel" or "collect", not {errors!r}.')
     if not isinstance(limit, int) or not 1 <= limit <= MAX_LIMIT:
@@ -368,18 +270,6 @@ def _checked(items: Iterable[Item], limit: int, errors: str) -> list[Item]:
         raise UsageError(f"`parallel` takes up to {MAX_ITEMS:,} items. Give each branch a batch of them.")
     # A set's order differs from one process to the next, and so would the results'.
     return sorted(listed, key=identify) if isinstance(items, set | frozenset) else listed
-
-
-def _brief(value: object, position: int = 0) -> str:
-    if isinstance(value, str | int | float) or hasattr(value, "__fspath__"):
-        return str(value)
-    if type(value).__repr__ is object.__repr__ or callable(value):
-        return getattr(value, "__name__", f"{type(value).__name__} {position + 1}")
-    import reprlib
-
-    brief = reprlib.Repr()
-    brief.maxstring = brief.maxother = 200  # Secrets are hidden in the name before it is cut.
-    return brief.repr(value)
 
 
 def _first_line(error: BaseException) -> str:

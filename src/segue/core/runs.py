@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from segue.core import home
-from segue.core.attempt import Attempt, Options
+from segue.core.attempt import Attempt
 from segue.core.errors import JournalError, SegueError, Unwind, UsageError
 from segue.core.journal import Event, Journal
+from segue.core.options import Options
 from segue.core.styles import Style
 from segue.core.usage import Usage
 

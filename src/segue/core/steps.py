@@ -103,7 +103,7 @@ def _reuse(branch: Branch, work: Work, record: Record, outcome: Any) -> Any:
         span = log.add(work.kind + "_started", 0, parent.id, record.name, data + "}")
         log.add(work.kind + "_done", span, parent.id, record.name, data + ',"status":"completed","elapsed_ms":0}')
         parent.ok += 1
-    branch.attempt.count_reused(record.usage)
+    branch.attempt.tally.reused(record.usage)
     _advance(branch, work, record.id, record.key, record.body)
     if failed:
         failures.blame(outcome, record.id)
@@ -114,7 +114,7 @@ def _reuse(branch: Branch, work: Work, record: Record, outcome: Any) -> Any:
 def _run(branch: Branch, work: Work, key: str, previous: Record | None) -> Any:
     attempt = branch.attempt
     if work.source:
-        attempt.note_source(branch, work.source)
+        attempt.memory.keep_source(branch.span, work.source)
     live = branch.live = Live(branch, work, key, previous)
     try:
         if attempt.dry_run and not work.harmless:
@@ -190,7 +190,7 @@ def _act(live: Live) -> Any:
 
 
 def _interrupted(live: Live, error: BaseException) -> None:
-    live.branch.attempt.count_spent(live, finished=False)
+    live.branch.attempt.tally.ended(live.id, finished=False)
     live.end(error, live.work.ended(0, live.saved, None, live.usage, False))
 
 
@@ -200,7 +200,7 @@ def _finish(live: Live, value: Any, error: BaseException | None, form: str, body
     if hidden is not body:
         form += _MASKED
     live.end(error, work.ended(live.id, live.saved, value, live.usage, False), live.key, "", form, hidden)
-    branch.attempt.count_spent(live, finished=True)
+    branch.attempt.tally.ended(live.id, finished=True)
     _advance(branch, work, live.id, live.key, hidden)
     branch.attempt.sync(branch)
 

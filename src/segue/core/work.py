@@ -143,7 +143,8 @@ class Live(Span, Effort):
 
     def spent(self, total: Usage) -> None:
         """Journal the usage so far, so that a killed step's cost is kept."""
-        self.usage = self.branch.attempt.running_usage[self.id] = total
+        self.usage = total
+        self.branch.attempt.tally.spending(self.id, total)
         self.emit(
             "agent_progress",
             {"kind": "usage", "usage": asdict(total)},

@@ -28,9 +28,12 @@ if TYPE_CHECKING:
 if sys.platform == "win32":
     from segue.workspace import windows
 
-    guard: Any = None
+    launching: Any = None
+    marks: Any = None
+    table: Any = None
+    wire: Any = None
 else:
-    from segue.workspace import guard
+    from segue.workspace.guard import launching, marks, table, wire
 
 _KILLED = -9
 
@@ -122,12 +125,12 @@ def adopt_strays(lock: int) -> Iterator[None]:
     owner = os.getpid()
     with ExitStack() as stack:
         with _link.lock:
-            mark = guard.Mark.new()
+            mark = marks.Mark.new()
             line, far = _socket_pair()
             _link.private.add(stack.enter_context(line))
             with far:
                 # First, so that the sweeper is not marked itself, and no stray is ever without one.
-                sweeper = guard.launch_sweeper(far.fileno(), lock, mark)
+                sweeper = launching.launch_sweeper(far.fileno(), lock, mark)
             mark.put_on()
             _link.marks.append(mark)
         try:
@@ -139,7 +142,7 @@ def adopt_strays(lock: int) -> Iterator[None]:
                     _link.marks.remove(mark)
                 # If this is interrupted, the line closes and the sweeper finishes the job.
                 mark.end_bearers(spare=[owner, _link.pid])
-                guard.dismiss(sweeper)
+                launching.dismiss(sweeper)
 
 
 def _check_text(argv: Sequence[str], env: Mapping[str, str]) -> None:
@@ -211,7 +214,7 @@ class _KeptTree:
         lock: int | None,
         after_death: bool = False,
     ) -> None:
-        request = guard.request(program, argv, cwd, guard.unmarked(env, _link.marks), after_death)
+        request = wire.request(program, argv, cwd, launching.unmarked(env, _link.marks), after_death)
         self._owner = os.getpid()
         self._code: int | None = None
         self._waiting = threading.Lock()
@@ -219,13 +222,13 @@ class _KeptTree:
         self._ending = threading.Lock()
         with ExitStack() as undo:
             self._line, (stdin, stdout, stderr) = _link.new_keeper(lock, undo)
-            guard.send(self._line, request)
-            if not (report := guard.receive(self._line, guard.REPORT.size)):
+            wire.send(self._line, request)
+            if not (report := wire.receive(self._line, wire.REPORT.size)):
                 raise OSError("the process that was to watch over it was killed")
-            kind, number = guard.REPORT.unpack(report)
-            if kind != guard.STARTED:
+            kind, number = wire.REPORT.unpack(report)
+            if kind != wire.STARTED:
                 self._await_hang_up()
-                raise _os_error(number, cwd if kind == guard.BAD_DIRECTORY else program)
+                raise _os_error(number, cwd if kind == wire.BAD_DIRECTORY else program)
             undo.pop_all()
         self.pid: int = number
         self.pipes: tuple[BinaryIO, BinaryIO, BinaryIO]
@@ -240,7 +243,7 @@ class _KeptTree:
             return self._code
         try:
             left = None if timeout is None else timeout - (time.monotonic() - began)
-            if self._code is None and guard.readable([self._line.fileno()], left):
+            if self._code is None and wire.readable([self._line.fileno()], left):
                 self._code = self._read_code()
             return self._code
         finally:
@@ -250,7 +253,7 @@ class _KeptTree:
         if os.getpid() != self._owner:
             return
         with self._ordering:
-            guard.send(self._line, guard.ORDER.pack(grace))
+            wire.send(self._line, wire.ORDER.pack(grace))
         self.wait(None)
         with self._ending:
             self._await_hang_up()
@@ -258,15 +261,15 @@ class _KeptTree:
                 self._line.close()
 
     def _read_code(self) -> int:
-        if report := guard.receive(self._line, guard.REPORT.size):
-            return int(guard.REPORT.unpack(report)[1])
+        if report := wire.receive(self._line, wire.REPORT.size):
+            return int(wire.REPORT.unpack(report)[1])
         # The keeper was killed. If the guard was too, the program's group is all that can be reached.
         if os.getpid() == self._owner:
-            guard.kill(-self.pid)
+            table.kill(-self.pid)
         return _KILLED
 
     def _await_hang_up(self) -> None:
-        guard.receive(self._line, 1)
+        wire.receive(self._line, 1)
 
 
 class _Link:
@@ -307,7 +310,7 @@ class _Link:
         self.line = self.line or self._launch()
         taken = False
         try:
-            taken = bool(guard.hand_over(self.line, fds))
+            taken = bool(wire.hand_over(self.line, fds))
         finally:
             # Also after an interrupt, or the next request would take this one's answer for its own.
             if not taken:
@@ -316,12 +319,12 @@ class _Link:
 
     def _launch(self) -> socket.socket:
         if self.pid:
-            guard.dismiss(self.pid)
+            launching.dismiss(self.pid)
             self.pid = 0
         line, far = _socket_pair()
         with far, ExitStack() as undo:
             undo.enter_context(line)
-            self.pid = guard.launch_guard(far.fileno(), self.marks)
+            self.pid = launching.launch_guard(far.fileno(), self.marks)
             undo.pop_all()
         self.private.add(line)
         return line

@@ -293,11 +293,8 @@ def _publish(site: Site | None, again: bool = False) -> None:
         with site.lock:
             set_to = site.tracker.ledger.branches.get(site.branch, [])
             stale = set_to[-1:] != [site.past.tip] or site.repo.resolve(f"refs/heads/{site.branch}") in set_to[:-1]
-            if (
-                stale
-                and (set_to or site.past.tip != site.past.head)
-                and not site.store.set_branch(site.branch, site.past.tip)
-            ):
+            empty = not set_to and site.past.tip == site.past.head
+            if (stale or again) and not empty and not site.store.set_branch(site.branch, site.past.tip):
                 raise _taken(site.branch)
 
 

@@ -7,10 +7,8 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from segue.agents.policy import CONTROL_NAMES
 from segue.core.home import state_folder
-
-# Git and other agents run what these name, outside any sandbox. In a linked worktree, `.git` is a file.
-_READ_ONLY = (".git", ".claude", ".codex")
 
 
 def find_bubblewrap(environ: Mapping[str, str], directory: Path) -> str | None:
@@ -33,7 +31,7 @@ def confine(bubblewrap: str, directory: Path, *, writable: bool) -> list[str]:
     words += ["--tmpfs", "/run", "--ro-bind-try", "/run/current-system", "/run/current-system"]
     words += ["--dir", "/run/tmp", "--setenv", "TMPDIR", "/run/tmp"]
     words += ["--bind" if writable else "--ro-bind", root, root]
-    for path in (os.path.join(root, name) for name in _READ_ONLY):
+    for path in (os.path.join(root, name) for name in CONTROL_NAMES):
         words += ["--ro-bind-try", path, path]
     if (journals := (state_folder() / "projects").resolve()).is_dir():
         words += ["--tmpfs", str(journals)]
