@@ -168,7 +168,7 @@ class TestBudgets:
 
         def work(turn):
             name = turn.request.prompt
-            for spent[name] in range(1, 2 if name == "frugal" else 100):
+            for spent[name] in range(1, 2 if name == "frugal" else 100):  # noqa: B020
                 turn.make()
                 name == "frugal" or first_done.wait(30)
 

@@ -58,13 +58,12 @@ def test_one_run_mixes_four_vendors_under_one_budget(project, server, use):
 @pytest.mark.parametrize("name", AGENTS)
 def test_eight_in_parallel_keep_to_a_limit(project, server, use, name):
     use(name)
-    steps, limit = 3 if name in ("opencode", "gemini") else 30, 12
+    steps, limit = 30, 12
     body = f"parallel(lambda n: real({name!r})(script(*[{{'shell': f'echo {{i}}'}} for i in range({steps})], {{'text': 'ok'}})), range(8))"
     project.flow(body, HEADER)
     project.run("--max-tokens", limit * REQUEST, expect=4)
     assert project.events()[-1]["limit"] == "--max-tokens"
-    # One more request for each agent; or one more turn, where usage comes only at a turn's end.
-    assert len(server.requests) <= limit + (8 if steps == 30 else steps + 1)
+    assert len(server.requests) <= limit + 8  # One more request for each agent.
 
 
 @pytest.mark.parametrize(("first", "second"), [("claude", "codex"), ("codex", "api"), ("api", "claude")])
@@ -112,4 +111,5 @@ def test_a_function_a_question_and_a_scope(project, server, use, name):
     assert (project.notes(), project.read("src/in").strip(), project.read("out")) == (["21"], "x", None)
     server.brain = lambda request: {"text": [text for role, text in request.history if role == "user"][-1]}
     said, deployed = json.loads(project.segue("answer", "r", "8080", "--resume").stdout)
-    assert ("42" in said, "The person answered: 8080" in deployed) == (True, True)
+    assert "42" in said
+    assert "The person answered: 8080" in deployed

@@ -98,7 +98,11 @@ def _reply(request: Request, step: Step) -> Reply:
     if "json" in step:
         return Reply(json.dumps(step["json"]))
     if "tool" in step:
-        ways = {name: step.get("args", {}) for name in request.tools if name.endswith(step["tool"])}
+        args = step.get("args", {})
+        ways = {name: args for name in request.tools if name.endswith(step["tool"])}
+        # Codex's own models reach every tool through JavaScript.
+        name_in_script = f"Object.keys(tools).find(name => name.endsWith({json.dumps(step['tool'])}))"
+        ways.setdefault("exec", f"text(await tools[{name_in_script}]({json.dumps(args)}))")
     elif "shell" in step:
         ways = _ways_to_run(step["shell"])
     elif "write" in step:
