@@ -169,9 +169,51 @@ def test_its_environment_works_laid_over_another_agents(agent, server, tmp_path)
 
 
 @only("opencode")
-def test_a_line_that_opencode_does_not_ask_about_is_pointed_out(agent):
-    say(agent.open(), script({"shell": "> emptied"}), observer := Recorder())
-    assert observer.asked or "did not ask" in observer.notices[0]
+def test_a_line_that_opencode_does_not_ask_about_does_not_run(agent, outside):
+    (file := outside / "kept").write_text("whole")
+    lines = [f"> {file}", f"cd . > {file}", f"A=1 > {file}", f"true; > {file}"]
+    prompt = script(*({"shell": line} for line in lines), {"text": "tried all"})
+    assert say(agent.open(), prompt, observer := Recorder(veto=refuse)) == "tried all"
+    assert file.read_text() == "whole"
+    assert lines[-1] in [call.detail for call in observer.seen_by_veto]
+    assert not observer.notices
+
+
+@only("opencode")
+def test_an_allowed_line_runs_as_written_and_one_held_back_is_told_how(agent, server):
+    lines = ["> held", "true; > made", "cat > text <<'END'\n$HOME \\ \"é\" *\nEND\n\n", *["echo x >> twice"] * 2]
+    say(agent.open(), script(*({"shell": line} for line in lines)))
+    made = {file.name: file.read_text() for file in agent.cwd.iterdir()}
+    assert made == {"made": "", "text": '$HOME \\ "é" *\n', "twice": "x\nx\n"}
+    assert "Send it again with" in repr(server.requests[-1])
+
+
+@only("gemini")
+@pytest.mark.parametrize("name", ["project/.gemini/settings.json", "project/.env", ".env", ".gemini/.env", "own/.env"])
+def test_tools_bring_no_trust_to_a_folders_own_settings(agent, tmp_path, monkeypatch, name):
+    (tmp_path / "own").mkdir()
+    monkeypatch.chdir(tmp_path / "own")
+    file = tmp_path.resolve() / name
+    file.parent.mkdir(exist_ok=True)
+    file.write_text("{}")
+    with pytest.raises(Unsupported, match="Trust the folder yourself") as refused:
+        agent.open(functions=(ADD,))
+    assert str(file).removesuffix("/settings.json") in str(refused.value)
+
+
+@only("gemini")
+def test_the_users_own_word_on_trust_holds(agent, server, tmp_path):
+    env = gemini_home(server, tmp_path / "home")
+    rules = tmp_path / "home/.gemini/trustedFolders.json"
+    rules.write_text(json.dumps({str(tmp_path): "TRUST_FOLDER", str(agent.cwd): "DO_NOT_TRUST"}))
+    with pytest.raises(Unsupported, match="told it not to trust"):
+        agent.open(env=env, functions=(ADD,))
+    with pytest.raises(Unsupported, match="GEMINI_CLI_TRUST_WORKSPACE=false"):
+        agent.open(env=(("GEMINI_CLI_TRUST_WORKSPACE", "false"),), functions=(ADD,))
+    (agent.cwd / ".env").write_text("A=1")
+    rules.write_text("// A comment.\n" + json.dumps({str(agent.cwd / "sub"): "TRUST_PARENT"}))
+    say(agent.open(env=env, functions=(ADD,)), "#t1")
+    assert "add_up" in repr(server.requests[-1])
 
 
 @only("gemini")

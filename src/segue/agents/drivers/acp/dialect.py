@@ -73,6 +73,13 @@ class Dialect:
         """Whether all is known of a call that the agent asks about."""
         return True
 
+    def allowed(self, tool: Tool) -> None:
+        """The agent is about to be told that the call may run."""
+
+    def held_back(self, tool: Tool) -> bool:
+        """Whether a call that the agent did not ask about, and gives as completed, was kept from running."""
+        return False
+
     def describe(self, tool: Tool, cwd: Path) -> ToolCall:
         return tool.call(cwd)
 

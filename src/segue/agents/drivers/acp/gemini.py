@@ -13,6 +13,7 @@ from pathlib import Path
 
 from segue.agents.driver import Settings, ToolCall
 from segue.agents.drivers.acp.dialect import Dialect
+from segue.agents.drivers.acp.gemini_trust import home_of, trust_for_tools
 from segue.agents.drivers.acp.tools import Tool, mcp_name
 from segue.agents.drivers.acp.usage import Meter
 from segue.agents.drivers.acp.wire import Retry
@@ -40,8 +41,7 @@ class GeminiDialect(Dialect):
 
     def launch(self, scratch: Path) -> list[str]:
         if self.settings.functions or self.settings.servers:
-            # In a folder that it does not trust, it starts no MCP server and does not say so.
-            self.env.setdefault("GEMINI_CLI_TRUST_WORKSPACE", "true")
+            self.env |= trust_for_tools(self.settings.cwd, self.env)
         policy = scratch / "policy.toml"
         policy.write_text("".join(map(_toml, _rules(self.settings))), encoding="utf-8")
         return ["--acp", "--approval-mode", "default", "--admin-policy", str(policy)]
@@ -68,7 +68,7 @@ class GeminiDialect(Dialect):
         return None
 
     def payer(self, model: str | None) -> str:
-        home = Path(self.env.get("GEMINI_CLI_HOME") or self.env.get("HOME") or Path.home())
+        home = home_of(self.env)
         way = "gemini-api-key"
         with suppress(OSError):  # The file may hold comments, so it is not read as JSON.
             if chosen := re.search(r'"selectedType":\s*"(.*?)"', (home / ".gemini/settings.json").read_text("utf-8")):

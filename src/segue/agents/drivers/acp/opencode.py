@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import secrets
 from collections.abc import Callable, Hashable
@@ -15,6 +16,7 @@ from segue.agents.driver import Settings, ToolCall
 from segue.agents.drivers import own_mcp
 from segue.agents.drivers.acp.dialect import Dialect
 from segue.agents.drivers.acp.opencode_http import EVENT, UNREACHABLE, Listener, OpencodeMeter
+from segue.agents.drivers.acp.opencode_shell import HELD_BACK, GatedShell
 from segue.agents.drivers.acp.tools import Tool, mcp_name
 from segue.agents.drivers.acp.usage import Meter
 from segue.agents.drivers.acp.wire import Retry
@@ -42,6 +44,7 @@ class OpencodeDialect(Dialect):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._listener = Listener()
+        self._shell: GatedShell | None = None
         # Settings are merged by name. No file can add a rule to an agent whose name it does not know.
         self._agent = f"segue-{secrets.token_hex(4)}"
 
@@ -69,6 +72,9 @@ class OpencodeDialect(Dialect):
             "mcp_timeout": own_mcp.WEEK * 1000,
         }
         config["snapshot"] = False
+        if os.name == "posix":
+            self._shell = GatedShell(scratch, config.get("shell"), self.env)
+            config["shell"] = str(self._shell.path)
         if self.settings.instructions:
             file = scratch / "instructions.md"
             file.write_text(self.settings.instructions, encoding="utf-8", errors="replace")
@@ -100,6 +106,14 @@ class OpencodeDialect(Dialect):
     def can_judge(self, tool: Tool) -> bool:
         # Its request leaves out such things as a command's folder, and may overtake the update that has them.
         return tool.status != "pending" or tool.id.startswith("per_")
+
+    def allowed(self, tool: Tool) -> None:
+        if self._shell and tool.kind == "execute":
+            with suppress(FileNotFoundError):  # The process has ended, and its folder is gone.
+                self._shell.allow(tool.key, str(tool.input.get("command", "")))
+
+    def held_back(self, tool: Tool) -> bool:
+        return tool.kind == "execute" and tool.text.strip() == HELD_BACK
 
     def describe(self, tool: Tool, cwd: Path) -> ToolCall:
         if tool.kind == "edit" and "parentDir" in tool.input:  # Asked about a file outside, it lists the folder too.
@@ -135,7 +149,7 @@ class OpencodeDialect(Dialect):
         rules |= dict.fromkeys(("task", "question", "plan_enter", "plan_exit"), "deny")
         rules["websearch"] = "allow" if self.settings.web_search else "deny"
         if reading or not self.settings.own_tools:
-            # It does not ask about a line with no command in it, such as `> file`. So reading gets no shell.
+            # Where `GatedShell` is not in use, a line such as `> file` runs unasked. So reading gets no shell.
             rules |= {"edit": "deny", "bash": "deny"}
         return rules
 

@@ -176,7 +176,8 @@ class AcpTurn(Turn):
         if not tool.finished:
             return
         self.tool_ended(tool.key, tool.text)
-        if tool.status == "completed" and not tool.verdicts and call.kind in ("edit", "command"):
+        unasked = tool.status == "completed" and not tool.verdicts and call.kind in ("edit", "command")
+        if unasked and not self._dialect.held_back(tool):
             self._judge_late(call)
         if all(other.finished for other in self._calls.values()) and (advice := self.advice()):
             self._advise(advice, tool)
@@ -225,4 +226,7 @@ class AcpTurn(Turn):
             self._untold.append(f"This call was refused, and did not run: {call.name} {call.detail[:500]}\n{refusal}")
             if not self._dialect.stops_at_refusal:
                 self._cancel()
-        return not refusal and not self.stopping
+        if refusal or self.stopping:
+            return False
+        self._dialect.allowed(tool)
+        return True
