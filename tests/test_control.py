@@ -1,6 +1,7 @@
 """Budgets, limits, fallback, scope, holds, focus and tools: what is written once, above every driver."""
 
 import asyncio
+import contextlib
 import json
 import sys
 import threading
@@ -14,8 +15,10 @@ from support import of_type, posix_only
 import segue
 from segue import Usage, agent, aio, ask, budget, flow, parallel, worktree
 from segue.agents import cooldowns, registry
+from segue.agents.config import Price
 from segue.agents.driver import ToolCall
 from segue.agents.drivers.mock import StandIn
+from segue.agents.prices import Prices
 from segue.core import questions
 from segue.core.branch import active
 from segue.core.journal import Journal
@@ -208,6 +211,36 @@ class TestBudgets:
         script.states_cost = False
         assert "reports no usage" in str(run(lambda: agent()("Hi"), script, max_tokens=10).error)
 
+    @pytest.mark.parametrize("errors", ["raise", "collect"])
+    def test_a_share_of_the_runs_limit_stops_it_and_a_higher_limit_continues(self, errors):
+        def body():
+            with contextlib.suppress(segue.BudgetExceeded), budget(usd=2):
+                return len(parallel(lambda part: agent()(part), ["a", "b"], weight=lambda part: 1, errors=errors))
+
+        stopped = run(body, busy(10), id="r", max_usd=0.1)
+        assert (stopped.status, stopped.events[-1]["limit"]) == ("stopped", "--max-usd")
+        assert run(body, busy(10), id="r", max_usd=1).result == 2
+
+    @pytest.mark.parametrize("work", [lambda turn: [turn.make() for _ in range(20)], lambda turn: "Said nothing"])
+    def test_once_a_cost_proves_unknown_nothing_more_is_spent(self, work):
+        worker = Worker(work, usd=None)
+        worker.states_cost = False
+        outcome = run(lambda: parallel(lambda n: agent()("Work"), range(30)), worker, max_usd=1)
+        assert (outcome.status, len(worker.prompts), worker.requests <= 1) == ("failed", 1, True)
+
+    def test_seconds_count_while_one_branch_works_and_another_waits(self):
+        def body():
+            active.get().attempt.attended = True
+            segue.spawn(lambda: ask("?"))
+            agent()("Work")
+
+        assert run(body, Worker(lambda turn: turn.pause(100)), max_seconds=0.3).events[-1]["limit"] == "--max-seconds"
+
+    def test_one_providers_price_is_not_anothers(self):
+        prices = Prices({"ollama:deepseek-chat": Price(0, 0), "llama3:8b": Price(0, 0)})
+        assert prices.of(Usage(10**6, usd=None), Usage(), "deepseek:deepseek-chat").usd > 0
+        assert (prices.knows("ollama:llama3:8b"), prices.knows("qwen3:8b")) == (True, False)
+
 
 class TestLimits:
     @pytest.fixture
@@ -223,6 +256,35 @@ class TestLimits:
         outcome = run(lambda: agent("claude", timeout=3)("Work"), None)
         assert (outcome.result, "interrupted" in script.prompts[-1], len(outcome.steps)) == ("done", True, 1)
         assert [bool(event["until"]) for event in of_type(outcome.events, "cooldown")] == [True, False]
+
+    def test_a_turn_that_waits_keeps_no_other_agent_waiting(self, agents):
+        limited = threading.Event()
+
+        def refuse(turn):
+            limited.set()
+            raise segue.LimitReached("weekly limit", time.time() + 3600)
+
+        def work(name):
+            name == "claude" or limited.wait(30)
+            agent(name)("Work")
+            raise KeyError("Codex is done")
+
+        agents |= {"claude": Worker(refuse), "codex": busy(1)}
+        outcome = run(lambda: parallel(work, ["claude", "codex"], errors="cancel"), None, max_usd=5)
+        assert "Codex is done" in str(outcome.error)
+
+    def test_another_model_of_the_same_agent_can_be_the_fallback(self, agents):
+        agents["claude"] = ScriptedAgent([segue.LimitReached("limit", time.time() + 3600), "done"])
+        outcome = run(lambda: agent("claude", model="big", fallback=[agent("claude", model="small")])("Go").model, None)
+        assert outcome.result == "small"
+
+    def test_the_detected_agents_profile_applies_to_its_first_turn(self, agents, here):
+        (here / "segue.toml").write_text('[agents.claude]\naccess = "read"\n')
+        agents["claude"] = Worker(lambda turn: turn.edit("file"))
+        assert (run(lambda: agent()("Work"), None).result, (here / "file").exists()) == (
+            "This turn may only read.",
+            False,
+        )
 
     def test_with_no_stated_reset_it_doubles_from_30_seconds_to_8_minutes(self, monkeypatch):
         now = [time.time()]

@@ -61,10 +61,28 @@ class TestPolicy:
             "git reset --hard",
             "git clean -fdx",
             "mkfs.ext4 /dev/x",
+            "rm -rf .git",
+            "git switch -f main",
+            "bash <<'EOF'\ngit reset --hard\nEOF",
+            "cat > notes <<EOF\nNever `git reset --hard`.\nEOF",
+            "cat > notes <<'EOF'\ntext\nEOF\ngit reset --hard",
+            'git commit -m "Warn of `git clean -f`"',
         ],
     )
     def test_even_full_access_refuses_the_plainly_destructive(self, line):
         assert self.verdict(ToolCall("command", "Bash", line), "full") == "refused"
+
+    @pytest.mark.parametrize(
+        "line",
+        [
+            "cat > s.py <<'EOF'\ndef main():\n    shutdown()\nEOF",
+            "cat > notes <<'EOF'\nNever `git reset --hard`.\nEOF",
+            "python - <<EOF\nhalt = True\nEOF",
+            "git commit -m 'Warn of `git clean -f`'",
+        ],
+    )
+    def test_text_that_only_mentions_harm_is_allowed(self, line):
+        assert self.verdict(ToolCall("command", "Bash", line), "full") == "allowed"
 
     @posix_only
     def test_edits_stay_inside_the_directory(self, here):

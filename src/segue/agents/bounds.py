@@ -73,7 +73,12 @@ class Bounds:
         if self._scope is None or self._live.work.mode == "read":
             return []
         paths, beside = self._tracker.changed_by(self._live)
-        # A turn that ran beside it in the same directory may be the author. One with no scope may be, of anything.
-        others = [self._neighbours.scopes.get(step, lambda path: True) for step in beside]
-        strays = (path for path in paths if not self.covers(path) and not any(covers(path) for covers in others))
-        return [os.path.relpath(path, self._directory) for path in strays]
+        outside = {path: os.path.relpath(path, self._directory) for path in paths if not self.covers(path)}
+        # A step that ran beside it in the same directory may be the author. One with no scope may be, of anything.
+        scopes = [self._neighbours.scopes.get(step) for step in beside]
+        strays = [name for path, name in outside.items() if not any(covers and covers(path) for covers in scopes)]
+        if not strays or all(scopes):
+            return strays
+        text = f"Changed outside the scope, by this turn or by a step beside it that has none: {', '.join(strays[:50])}"
+        self._live.emit("agent_progress", {"kind": "notice", "text": text})
+        return []

@@ -7,6 +7,12 @@ from collections.abc import Iterator
 
 _TOKEN = re.compile(r"""#[^\n]*|(?P<word>(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|[^\s'"\\;&|()`>])+)|[;&|()`\n>]""", re.DOTALL)
 _QUOTING = re.compile(r"""'([^']*)'|"((?:[^"\\]|\\.)*)"|\\\n|\\(.)""", re.DOTALL)
+_HEREDOC = re.compile(
+    r"""^(?P<head>[^\n]*?(?<!<)<<-?[ \t]*(?P<quote>['"\\]?)(?P<end>[A-Za-z_]\w*+)[^\n]*+(\n|\Z))"""
+    r"(?P<body>.*?)(^\t*(?P=end)$|\Z)",
+    re.DOTALL | re.MULTILINE,
+)
+_SUBSTITUTION = re.compile(r"(?<!\\)(?:`[^`]*`|\$\([^()]*\))")
 _DEEPEST = 4
 
 _SHELLS = frozenset({"bash", "dash", "ksh", "sh", "zsh"})
@@ -22,12 +28,13 @@ _FORCE = r"--force|-(?=[a-zA-Z]*$).*f.*"
 
 def harm(line: str, depth: int = _DEEPEST) -> str | None:
     """What the line would destroy, as the end of a sentence that starts "This command"."""
-    for words in _commands(line):
+    for written in _commands(_HEREDOC.sub(_what_runs, line)):
+        words = [_unquoted(word) for word in written]
         program, *arguments = _unwrapped(words) or [""]
         program = program.rpartition("/")[2]
         if found := _harm(program, arguments):
             return found
-        scripts = [word for word in words if "$(" in word or "`" in word]
+        scripts = [_unquoted(word) for word in written if _substitutes(word)]
         if program == "eval" or (program in _SHELLS and _has(r"-(?=[a-z]*$).*c.*", arguments)):
             scripts = arguments
         if depth and scripts and (found := harm((" " if program == "eval" else "\n").join(scripts), depth - 1)):
@@ -38,6 +45,8 @@ def harm(line: str, depth: int = _DEEPEST) -> str | None:
 def _harm(program: str, arguments: list[str]) -> str | None:
     if program == "rm" and _has(_EVERYTHING, arguments):
         return "removes the whole disk or home folder"
+    if program == "rm" and _has(r"(\./)?\.git/?", arguments):
+        return "removes the repository's history"
     if (
         program.partition(".")[0] == "mkfs"
         or (program == "dd" and _has(r"of=/dev/(?!null|std).*", arguments))
@@ -59,6 +68,8 @@ def _git_harm(words: list[str]) -> str | None:
             discards = _has(_FORCE, rest)
         case ["checkout", *rest]:
             discards = _has(rf"{_WHOLE_TREE}|--force|-f", rest)
+        case ["switch", *rest]:
+            discards = _has("--discard-changes|--force|-f", rest)
         case ["restore", *rest]:
             only_unstages = _has("--staged|-S", rest) and not _has("--worktree|-W", rest)
             discards = _has(_WHOLE_TREE, rest) and not only_unstages
@@ -74,12 +85,28 @@ def _commands(line: str) -> Iterator[list[str]]:
     redirect = ""
     for token in _TOKEN.finditer(line):
         if token["word"]:
-            words.append(redirect + _QUOTING.sub(lambda quoted: "".join(quoted.groups("")), token[0]))
+            words.append(redirect + token[0])
         elif token[0] != ">":
             yield words
             words = []
         redirect = ">" if token[0] == ">" else ""
     yield words
+
+
+def _what_runs(heredoc: re.Match[str]) -> str:
+    """A here-document is only text, unless a shell reads it or expands it."""
+    if not _SHELLS.isdisjoint(re.findall(r"[\w.-]+", heredoc["head"])):
+        return heredoc[0]
+    return heredoc["head"] + ("" if heredoc["quote"] else "\n".join(_SUBSTITUTION.findall(heredoc["body"])))
+
+
+def _unquoted(word: str) -> str:
+    return _QUOTING.sub(lambda quoted: "".join(quoted.groups("")), word)
+
+
+def _substitutes(word: str) -> bool:
+    expanded = re.sub(r"\\.", "", "".join(quoted[2] or "" for quoted in _QUOTING.finditer(word)))
+    return "$(" in expanded or "`" in expanded
 
 
 def _unwrapped(words: list[str]) -> list[str]:

@@ -33,6 +33,7 @@ class Focus:
         self._limits = {"scope": thresholds.out_of_scope, "repeat": thresholds.repeats, "idle": thresholds.idle_tokens}
         self._levels = dict.fromkeys(self._limits, 0)
         self._nudged: set[str] = set()
+        self._commands: set[str] = set()
         self._seen: Counter[str] = Counter()
         self._tree, self._tokens_at_progress, self._score = files(), 0, 1.0
 
@@ -41,7 +42,12 @@ class Focus:
 
     def called(self, call: ToolCall, result: str) -> None:
         tree = self._tree if call.kind == "read" else self._files()
-        if tree != self._tree or (tree is None and call.kind == "edit"):  # So a test run after an edit is no repeat.
+        # With no git to ask, any edit, and any command that is new, may have changed a file.
+        guessed = tree is None and (
+            call.kind == "edit" or (call.kind == "command" and call.detail not in self._commands)
+        )
+        self._commands.add(call.detail)
+        if tree != self._tree or guessed:  # So a test run after an edit is no repeat.
             self._tree, self._tokens_at_progress = tree, self._live.usage.tokens
             self._seen.clear()
             self._nudged -= {"repeat", "idle"}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from segue.agents import registry
 from segue.agents.config import Config, load
 from segue.agents.dialogue import Target
 from segue.agents.driver import Access, Settings
+from segue.agents.errors import AgentMissing
 from segue.agents.tools import Toolbox
 from segue.core.attempt import Attempt
 from segue.core.errors import UsageError
@@ -65,9 +67,9 @@ class Options:
         env, command = tuple(sorted(self.env.items())), tuple(self.command or ()) or None
         extras = tools.functions, tuple(tools.servers), tools.own_tools, tools.web_search
         settings = Settings(directory, access, instructions, command, env, *extras)
-        # What decides whose quota a turn uses. A limit on one account says nothing of another.
+        # What decides whose quota a turn uses. A limit on one account or model says nothing of another.
         provider = (self.model or "").partition(":")[0] if name == "api" else ""
-        account = None if stand_in else f"{name}-{digest(repr((provider, command, env)))}"
+        account = None if stand_in else f"{name}-{digest(repr((self.model, command, env)))}"
         title = f"{name}:{provider}" if provider else name
         return Target(title, stand_in or registry.driver(name), settings, self.model, account, self.concurrency)
 
@@ -92,6 +94,13 @@ def named(attempt: Attempt | None, name: str | None, given: Mapping[str, Any]) -
 
 def in_force(attempt: Attempt, name: str | None, given: Mapping[str, Any]) -> Options:
     """With the run's defaults too, which are no inputs."""
+    if (
+        name is None
+        and not attempt.options.stand_in
+        and not config_of(attempt).profiles.keys().isdisjoint(registry.REAL)
+    ):
+        with contextlib.suppress(AgentMissing):  # A live turn reports that.
+            registry.default_agent(attempt)  # It decides which profile applies.
     defaults = attempt.setup.get("defaults", {})
     merged = named(attempt, name or defaults.get("agent"), {})
     if name is None or name == defaults.get("agent", name):  # A model suits one agent only.

@@ -31,9 +31,9 @@ class Prices:
         return total if cost is None else replace(total, usd=round(before.usd + cost, 10))
 
     def _own_price(self, model: str) -> Price | None:
-        """A model may be named with or without its provider."""
-        names = {name.partition(":")[2] or name: price for name, price in self._own.items()} | dict(self._own)
-        return names.get(model) or names.get(model.partition(":")[2]) or names.get(model.partition("/")[2])
+        """A price with no provider in its name is for any provider. One with a provider is for that one alone."""
+        names = model, model.partition(":")[2], model.partition("/")[2]
+        return next((self._own[name] for name in names if name in self._own), None)
 
     def _cost(self, usage: Usage, model: str) -> float | None:
         if price := self._own_price(model):

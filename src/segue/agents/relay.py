@@ -24,13 +24,15 @@ class Relay:
         # A conversation stays with whoever has it. Going back would mean retelling it.
         self._targets = sorted(targets, key=lambda each: each.name != dialogue.holder)
         self._announced = targets[0] if dialogue.holder is None else self._targets[0]
-        self._trouble = ""
+        self._trouble, self._waited = "", False
 
     def send(self, request: Request, whole: str) -> Answer:
         while True:
             target = self._next()
             try:
                 with self._slot(target):
+                    if cooldowns.current(target.account):  # It began while this turn queued.
+                        continue
                     self._watch.serve(target)
                     answer = self._dialogue.send(
                         target, self._live, self._watch, replace(request, model=target.model), whole
@@ -81,6 +83,9 @@ class Relay:
         while not slots.take(target.concurrency):
             self._wait(0.02)
         try:
+            while self._waited and not self._watch.has_room():
+                self._wait(0.02)
+            self._waited = False
             yield
         finally:
             slots.give_back()
@@ -88,6 +93,7 @@ class Relay:
     def _wait(self, seconds: float) -> None:
         if self._live.halted:
             raise AgentError("The turn was interrupted.")
+        self._waited = True
         with self._watch.paused():
             time.sleep(seconds)
 

@@ -18,7 +18,7 @@ from segue.agents.policy import Policy
 from segue.agents.prices import Prices
 from segue.agents.tools import ASK, Toolbox
 from segue.core.budgets import Meter
-from segue.core.errors import UsageError
+from segue.core.errors import UsageError, Waiting
 from segue.core.usage import Usage
 from segue.core.work import Live
 from segue.workspace.tracker import track
@@ -68,7 +68,9 @@ class Watch:
         self._running.clear()
         with self._timing(conversation):
             answer = conversation.turn(request, self)
-        if isinstance(self._live.ending, Stuck | TooManyToolCalls):  # Whatever it said last, that is no success.
+        if isinstance(
+            self._live.ending, Stuck | TooManyToolCalls | Waiting
+        ):  # Whatever it said last, that is no success.
             raise self._live.ending
         self._check_counted(answer.model)
         return answer
@@ -76,6 +78,9 @@ class Watch:
     @property
     def interrupted(self) -> bool:
         return self._live.halted
+
+    def has_room(self) -> bool:
+        return self._meter.has_room()
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
@@ -138,6 +143,9 @@ class Watch:
         self._this_message = self._prices.of(total, self._this_message, model)
         self._live.spent(self._earlier + self._this_message)
         self._meter.report(self._live.usage)
+        if self._this_message.usd is None and model and not self._states_cost and self._meter.counts("usd"):
+            self._meter.lost_count("usd")
+            self._live.ending = self._live.ending or _unpriced(model)
 
     def notice(self, message: str) -> None:
         self._progress("notice", text=message)
@@ -174,10 +182,12 @@ class Watch:
         """Unknown is not zero. Where that shows only after a turn, no second one goes uncounted."""
         usage, limited = self._this_message, self._meter.counts("usd") or self._meter.counts("tokens")
         if limited and not usage.tokens and not self._states_cost:
+            self._meter.lost_count("usd", "tokens")
             raise UsageError(
                 "This agent reports no usage, so dollars and tokens cannot be limited. Limit turns or seconds."
             )
         if usage.usd is None and self._meter.counts("usd"):
+            self._meter.lost_count("usd")
             raise _unpriced(model or "the agent's model")
 
     def _refuse(self, call: ToolCall, reason: str | None) -> str | None:

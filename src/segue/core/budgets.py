@@ -28,7 +28,8 @@ class Budget:
     def __init__(self, id: str, name: str, limits: Mapping[str, float]) -> None:
         self.id, self.name, self.limits = id, name, limits
         self.spent = dict.fromkeys(MEASURES, 0.0)
-        self.unpriced = False
+        self.uncounted: set[str] = set()
+        """The measures of which some turn spent an unknown amount."""
         self.meters: set[Meter] = set()
         """Its running turns."""
         self.told: dict[str, int] = {}
@@ -39,12 +40,17 @@ class Budget:
     def add(self, measure: str, amount: float) -> None:
         self.spent[measure] += amount
 
+    def source(self, measure: str) -> Budget:
+        """Whose limit this is."""
+        return self
+
     def fraction(self, measure: str, also: float = 0) -> float:
         limit = self.limit(measure)
         return 0 if limit is None else (self.spent[measure] + also) / limit if limit > 0 else 1
 
     def recall(self, record: Record, counts_as_turn: bool) -> None:
-        self.unpriced |= record.usage.usd is None
+        if record.usage.usd is None:
+            self.uncounted.add("usd")
         for measure, amount in (_amounts(record.usage) | {"turns": counts_as_turn}).items():
             self.add(measure, amount)
 
@@ -59,10 +65,13 @@ class Share(Budget):
 
     def limit(self, measure: str) -> float | None:
         group = self._group
-        left = [limit - each.spent[measure] for each in group.around if (limit := each.limit(measure)) is not None]
-        if measure not in METERED or not left:
+        if measure not in METERED or not (left := group.left(measure)):
             return None
-        return (min(left) + group.spent[measure]) * self.weight / max(group.weight, self.weight)
+        return (min(left.values()) + group.spent[measure]) * self.weight / max(group.weight, self.weight)
+
+    def source(self, measure: str) -> Budget:
+        left = self._group.left(measure)
+        return min(left, key=left.__getitem__).source(measure)
 
     def add(self, measure: str, amount: float) -> None:
         super().add(measure, amount)
@@ -79,6 +88,9 @@ class Shares:
 
     def __init__(self, around: tuple[Budget, ...]) -> None:
         self.around, self.weight, self.spent = around, 0.0, dict.fromkeys(MEASURES, 0.0)
+
+    def left(self, measure: str) -> dict[Budget, float]:
+        return {each: limit - each.spent[measure] for each in self.around if (limit := each.limit(measure)) is not None}
 
 
 class Meter:
@@ -105,6 +117,19 @@ class Meter:
                     budget.add(measure, more)
             self.unreported = _amounts(NO_USAGE)
             self._ledger.announce(self._live.branch, self._chain)
+
+    def lost_count(self, *measures: str) -> None:
+        """No further turn starts under a limit on these."""
+        for budget in self._chain:
+            budget.uncounted.update(measures)
+
+    @property
+    def is_waiting(self) -> bool:
+        return self._live.branch in self._ledger.waiting
+
+    def has_room(self) -> bool:
+        with self._ledger.lock:
+            return all(self._ledger.has_room(each, measure, self) for each in self._chain for measure in METERED)
 
     def wants_a_tool(self) -> None:
         if self._reports_late is None:
@@ -183,7 +208,8 @@ class Budgets:
         chain, is_new = self.chain(live.branch), "budgets" not in (live.saved or {})
         meter = Meter(self, live, chain)
         while not self._admit(live, meter, chain, is_new):
-            live.branch.pause(0.02)
+            with self.not_counting(live.branch):
+                live.branch.pause(0.02)
         live.checkpoint((live.saved or {}) | {"budgets": [each.id for each in live.branch.budgets]}, sync=False)
         try:
             yield meter
@@ -210,7 +236,7 @@ class Budgets:
     def tick(self, seconds: float) -> None:
         with self.lock:
             for budget, top in [(self.run, self._attempt.root), *self._timed.items()]:
-                if not (self.waiting and all(each in self.waiting for each in _below(top) if not each.children)):
+                if not self.waiting or any(each.live and each not in self.waiting for each in _below(top)):
                     budget.add("seconds", seconds)
                 if "seconds" in budget.limits:
                     self.announce(top, (budget,))
@@ -243,7 +269,7 @@ class Budgets:
         spent, limit = (_shown(measure, each or 0) for each in (budget.spent[measure], budget.limit(measure)))
         unit = "" if measure == "usd" else f" {measure}"
         text = f"{budget.name[0].upper()}{budget.name[1:]} has used {spent} of {limit}{unit}"
-        if budget is not self.run:
+        if budget.source(measure) is not self.run:
             return BudgetExceeded(text)
         self.reached = self.reached or (measure, text)
         return Stopped(text)
@@ -251,16 +277,18 @@ class Budgets:
     def _admit(self, live: Live, meter: Meter, chain: tuple[Budget, ...], is_new: bool) -> bool:
         with self.lock:
             for budget in chain:
-                if budget.unpriced and budget.limit("usd") is not None:
+                if "tokens" in budget.uncounted and any(budget.limit(each) is not None for each in METERED):
+                    raise UsageError(f"A turn under {budget.name} reported no usage. Limit turns or seconds instead.")
+                if "usd" in budget.uncounted and budget.limit("usd") is not None:
                     raise UsageError(
                         f"Dollars cannot be counted for {budget.name}: some of its turns had no known price. "
-                        "Limit its tokens instead."
+                        "Limit its tokens instead, or give the price in segue.toml and start a new run."
                     )
                 for measure in (*METERED, "turns") if is_new else METERED:
                     if budget.fraction(measure) >= 1:
                         live.ending = self.exceeded(budget, measure)
                         raise live.ending
-            if not all(self._has_room(budget, measure) for budget in chain for measure in METERED):
+            if not meter.has_room():
                 return False
             for budget in chain:
                 budget.meters.add(meter)
@@ -268,10 +296,13 @@ class Budgets:
             self.announce(live.branch, chain)
             return True
 
-    def _has_room(self, budget: Budget, measure: str) -> bool:
-        if not budget.meters or (limit := budget.limit(measure)) is None:
+    def has_room(self, budget: Budget, measure: str, meter: Meter) -> bool:
+        """A turn that waits, perhaps for days, takes up none. It asks again when it is done waiting."""
+        if (limit := budget.limit(measure)) is None:
             return True
-        count, running = self._ended.spent["turns"], [each.spent[measure] for each in budget.meters]
+        if not (running := [each.spent[measure] for each in budget.meters if not (each is meter or each.is_waiting)]):
+            return True
+        count = self._ended.spent["turns"]
         expected = max(self._ended.spent[measure] / max(count, 1), *running)
         if not (expected or count):  # Nothing says yet what a turn costs. The first one's first request will.
             return False

@@ -51,7 +51,11 @@ class Functions(ThreadingTCPServer):
                 result = self._waiting[ticket] = Future()
                 call = {"ticket": ticket, "name": name, "arguments": params.get("arguments") or {}}
                 self._deliver({"method": CALL, "params": call})
-                return own_mcp.call_reply(request, *result.result())
+                text, failed = result.result()
+                reply = own_mcp.call_reply(request, text, failed)
+                # Without this, Gemini parses the text to fill it, and then rejects a number or a list.
+                reply["result"]["structuredContent"] = {"text": text}
+                return reply
         return own_mcp.routine_reply(request, self._functions)
 
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
+from segue.agents.drivers.acp import wire
 from segue.agents.drivers.acp.usage import Meter
 from segue.agents.drivers.pipe import Json
 from segue.core.usage import Usage
@@ -92,13 +93,15 @@ class OpencodeMeter(Meter):
             case {"method": method, "params": {"message": dict(message)}} if method == EVENT:
                 self._count(message)
             case {"result": _} | {"error": _}:
-                self._catch_up()
+                self._catch_up(_RECENT)
+            case {"method": wire.PERMISSION}:  # The budget decides here whether another model call follows.
+                self._catch_up(3)
 
-    def _catch_up(self) -> None:
-        """The last events may come after the prompt's reply."""
+    def _catch_up(self, messages: int) -> None:
+        """The listener's events may come later than the protocol's frames."""
         try:
             path = f"/session/{self._session}/message"
-            for message in self._listener.request("GET", path, directory=self._cwd, limit=_RECENT):
+            for message in self._listener.request("GET", path, directory=self._cwd, limit=messages):
                 self._count(message["info"])
         except UNREACHABLE:
             self.warning = "opencode's HTTP listener is out of reach, so only its last model call's tokens are counted."
