@@ -32,28 +32,24 @@ class Form(NamedTuple):
     fan_out: Callable[[int], list[int]]
 
 
-class _Seen:
-    def __init__(self) -> None:
-        self.calls: list[int] = []
-        self.running: set[int] = set()
-        self.most_at_once = 0
-        self.laps: list[float] = []
-        self.fatal_index = -1
-        self.began = self.first_step = 0.0
-
-
-_seen = _Seen()
+# Plain containers that the steps add to, so that Segue takes them for state and not for inputs.
+_calls: list[int] = []
+_running: set[int] = set()
+_at_once: set[int] = set()
+_laps: list[float] = []
+_first_step: list[float] = []
+_began: list[float] = []
 
 
 def produce(index: int) -> str:
     """A step of a chain. It takes no time and returns 1 KB."""
-    if not _seen.calls:
-        _seen.first_step = time.perf_counter()
+    if not _calls:
+        _first_step.append(time.perf_counter())
     if index % _LAP == 0:
-        _seen.laps.append(time.perf_counter())
-    if index == _seen.fatal_index:
+        _laps.append(time.perf_counter())
+    if sys.argv[2] == "crash" and index == int(sys.argv[3]) - 1:  # A variable would be one of the step's inputs.
         os.kill(os.getpid(), signal.SIGKILL)
-    _seen.calls.append(index)
+    _calls.append(index)
     return _payload(index)
 
 
@@ -79,23 +75,21 @@ async def wait_async(index: int) -> int:
 
 def start_clock() -> None:
     """Call it again to leave out set-up that a long-lived program would do only once."""
-    _seen.began = time.perf_counter()
+    _began.append(time.perf_counter())
 
 
 def main(forms: dict[str, Form]) -> None:
     form, task, count = forms[sys.argv[1]], sys.argv[2], int(sys.argv[3])
-    if task == "crash":
-        _seen.fatal_index = count - 1
     measure = {"chain": _chain, "crash": _chain, "resume": _resume, "fan_out": _fan_out}[task]
     print(json.dumps(measure(form, count)))
 
 
 def _chain(form: Form, count: int) -> dict[str, Any]:
     checksum = form.chain(count)
-    seconds = time.perf_counter() - _seen.first_step
+    seconds = time.perf_counter() - _first_step[0]
     _check_checksum(checksum, count)
-    _require(_seen.calls == list(range(count)), "Not every step ran exactly once and in order.")
-    laps = [end - start for start, end in itertools.pairwise(_seen.laps)]
+    _require(_calls == list(range(count)), "Not every step ran exactly once and in order.")
+    laps = [end - start for start, end in itertools.pairwise(_laps)]
     fifth = len(laps) // 5
     # The best laps, because a slow spell of the disk would otherwise pass for growth, or hide it.
     return {"seconds": seconds / count, "growth": min(laps[-fifth:]) / min(laps[:fifth]) if fifth else None}
@@ -110,19 +104,19 @@ def _resume(form: Form, count: int) -> dict[str, Any]:
     start_clock()
     checksum = form.resume(count)
     _check_checksum(checksum, count)
-    _require(_seen.calls == sorted({*_seen.calls, count - 1}), "The unfinished steps did not run once and in order.")
+    _require(_calls == sorted({*_calls, count - 1}), "The unfinished steps did not run once and in order.")
     imported = [name for name, module in list(sys.modules.items()) if name not in before and module.__spec__]
-    return {"seconds": _seen.first_step - _seen.began, "lost": len(_seen.calls) - 1, "imported": imported}
+    return {"seconds": _first_step[0] - _began[-1], "lost": len(_calls) - 1, "imported": imported}
 
 
 def _fan_out(form: Form, count: int) -> dict[str, Any]:
     start_clock()
     results = form.fan_out(count)
-    seconds = time.perf_counter() - _seen.began
+    seconds = time.perf_counter() - _began[-1]
     megabytes = _peak_megabytes()
     _require(results == [index * 2 for index in range(count)], "The results are wrong, or out of order.")
-    _require(sorted(_seen.calls) == list(range(count)), "Not every step ran exactly once.")
-    _require(_seen.most_at_once <= LIMIT, f"{_seen.most_at_once} steps ran at once, and the limit is {LIMIT}.")
+    _require(sorted(_calls) == list(range(count)), "Not every step ran exactly once.")
+    _require(max(_at_once) <= LIMIT, f"{max(_at_once)} steps ran at once, and the limit is {LIMIT}.")
     return {"seconds": seconds, "megabytes": megabytes}
 
 
@@ -143,13 +137,13 @@ def _payload(index: int) -> str:
 
 
 def _enter(index: int) -> None:
-    _seen.calls.append(index)
-    _seen.running.add(index)
-    _seen.most_at_once = max(_seen.most_at_once, len(_seen.running))
+    _calls.append(index)
+    _running.add(index)
+    _at_once.add(len(_running))
 
 
 def _leave(index: int) -> int:
-    _seen.running.discard(index)
+    _running.discard(index)
     return index * 2
 
 

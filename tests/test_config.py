@@ -187,6 +187,13 @@ def test_doctor_is_quiet_about_absent_agents_only_when_one_is_usable(here, insta
     assert "Install gemini" in segue("doctor", expect=1)
 
 
+def test_doctor_checks_the_api_agents_model_and_its_key(here, monkeypatch):
+    monkeypatch.delenv("DEEPSEEK_API_KEY", raising=False)
+    for model, said in (("gpt-4o", "with its provider"), ("deepseek:deepseek-chat", "Set DEEPSEEK_API_KEY")):
+        put(here / "segue.toml", f'agent = "api"\nmodel = "{model}"')
+        assert said in segue("doctor", expect=1)
+
+
 def test_doctor_checks_the_settings_and_shows_cooldowns(here):
     cooldowns.begin("account", "codex", "Usage limit reached", time.time() + 600)
     assert "Cooling down for 10m" in segue("doctor")

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import math
 import sys
 import threading
 import time
@@ -137,7 +138,7 @@ class TestBudgets:
         assert run(body, worker, 2000, id="r").status == "completed"
 
     def test_turns_are_capped_by_default(self, monkeypatch):
-        monkeypatch.setattr("segue.core.budgets.DEFAULT_TURNS", 3)
+        monkeypatch.setattr("segue.core.attempt.DEFAULT_TURNS", 3)
 
         def body():
             return [agent()("Again") for _ in range(5)]
@@ -203,6 +204,8 @@ class TestBudgets:
 
         assert "price of no-such-model is unknown" in str(run(body, worker, max_usd=1).error)
         assert worker.requests == 0
+        assert run(body, worker, id="r", max_usd=1).status == "failed"
+        assert run(body, worker, id="r", max_usd=math.inf, max_tokens=500).status == "completed"
         (here / "segue.toml").write_text('[prices."no-such-model"]\ninput = 2.0\noutput = 4.0\n')
         assert run(body, worker, max_usd=1).usage.usd == 0.0002
 
@@ -434,6 +437,22 @@ class TestBounds:
             asked,
             refusals,
         )
+
+    def test_an_approval_for_the_run_settles_equal_questions_that_are_open(self):
+        def body():
+            attempt, asked = active.get().attempt, []
+            attempt.attended = True
+
+            def answer_the_second(event):
+                if event["type"] == "question":
+                    asked.append(event["question_id"])
+                    len(asked) == 2 and questions.answer(attempt.journal, attempt.run, asked[1], "for this run")
+
+            attempt.log.listen(answer_the_second)
+            return parallel(lambda n: agent()("Work"), range(2))
+
+        worker = Worker(lambda turn: turn.make(ToolCall("command", "Bash", "make deploy")) or "allowed")
+        assert run(body, worker).result == ["allowed"] * 2
 
 
 class TestFocus:

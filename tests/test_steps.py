@@ -19,6 +19,7 @@ from support import alive, of_type, posix_only
 import segue
 from segue import ask, flow, gate, parallel, phase, sh, spawn, step
 from segue.core import questions
+from segue.core.code import Code
 from segue.core.history import History, Stretches
 from segue.core.journal import Journal
 from segue.testing import Edit, ScriptedAgent
@@ -450,3 +451,12 @@ def test_a_mistake_is_named_with_its_remedy(mistake, advice):
     error = outcome(mistake).error
     assert isinstance(error, segue.UsageError)
     assert advice in str(error)
+
+
+def test_a_container_that_comes_to_hold_other_code_changes_the_steps_code():
+    table = {"f": lambda: 1}
+    code = Code(lambda: table["f"]())
+    first = code.read()
+    assert code.read() is first
+    table["f"] = lambda: 2
+    assert code.read()[0] != first[0]

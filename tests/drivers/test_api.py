@@ -188,6 +188,12 @@ def test_a_wrong_key_and_a_long_limit_fail_at_once(api, server, model):
     assert len(server.requests) == 3
 
 
+def test_an_empty_account_is_not_waited_for(api, server):
+    with pytest.raises(AgentError, match="Add credit") as raised:
+        say(api.open(), script({"status": 402}), model="deepseek:deepseek-chat")
+    assert (isinstance(raised.value, LimitReached), len(server.requests)) == (False, 1)
+
+
 def test_an_interrupt_ends_a_request_that_hangs(api, server):
     conversation = api.open()
     turn = in_background(talk, conversation, "#t1 " + script({"sleep": 600}))

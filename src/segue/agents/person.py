@@ -28,14 +28,20 @@ class Person:
         """None, or why not."""
         attempt, what = self._live.branch.attempt, call.detail or ", ".join(map(str, call.paths))
         key = digest(f"{call.name} {what}")
-        if key in attempt.setup.get("approved", ()):
+
+        def approved() -> bool:
+            return key in attempt.setup.get("approved", ())
+
+        if approved():
             return None
         if not attempt.attended:
             return "The flow's `allow` list does not cover this, and nobody is there to approve it."
         question = Question(self._id(), f"Let the agent use {call.name}?\n{what}", {"enum": _CHOICES})
-        answer = self._put(question, lasting=False)
+        answer = self._put(question, lasting=False, needless=approved)  # Another turn may be asking the same.
         if answer == "for this run":
             attempt.save(approved=[*attempt.setup.get("approved", ()), key])
+        if answer is NO_ANSWER:
+            return None if approved() else "The question was not answered."
         return None if answer in _CHOICES[:2] else "The user did not approve this."
 
     def answers(self, text: str) -> str | None:
@@ -60,9 +66,9 @@ class Person:
         self._save(asked=None, answered=[*saved.get("answered", ()), [text, answer]])
         return str(answer)
 
-    def _put(self, question: Question, lasting: bool) -> Any:
+    def _put(self, question: Question, lasting: bool, needless: Callable[[], bool] = bool) -> Any:
         def pause(seconds: float) -> None:
-            if self._live.halted:
+            if self._live.halted or needless():
                 raise Stopped
             time.sleep(seconds)
 

@@ -65,6 +65,10 @@ class Relay:
             if (soonest := min(filter(None, waits), key=lambda each: each.until)) != shown:
                 shown = soonest
                 self._dialogue.close()  # Its process need not sit there for hours.
+                for other in filter(None, waits):
+                    if other is not shown:
+                        text = f"{other.agent} is limited too: {other.reason}"
+                        self._live.emit("agent_progress", {"kind": "notice", "text": text})
                 self._live.emit("cooldown", {"agent": shown.agent, "until": shown.until, "reason": shown.reason})
             self._wait(0.2)
         if shown:

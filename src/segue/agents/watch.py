@@ -237,5 +237,5 @@ class Watch:
 def _unpriced(model: str) -> UsageError:
     return UsageError(
         f"The price of {model} is unknown, so a limit in dollars cannot be kept. Give its price in segue.toml, "
-        f'under [prices."{model}"], or limit tokens instead.'
+        f'under [prices."{model}"], or limit tokens instead: --max-usd none --max-tokens N'
     )

@@ -79,7 +79,7 @@ def _wizard(folder: Path) -> None:
     hint = "such as anthropic:MODEL" if agent == "api" else f"{_UNSET} for the agent's own"
     answers = {
         "agent": agent,
-        "model": click.prompt(f"Model ({hint})", model, value_proc=_model),
+        "model": click.prompt(f"Model ({hint})", model, value_proc=lambda answer: _model(answer, agent)),
         "max_usd": click.prompt("Dollar limit for each run", str(old.get("max_usd", _UNSET)), value_proc=_dollars),
     }
     new = {name: None if value == _UNSET else value for name, value in answers.items()}
@@ -89,10 +89,15 @@ def _wizard(folder: Path) -> None:
     click.echo(f"\nSaved {clean(str(files[owner]))}\n" if changes else "\nNothing was changed.\n")
 
 
-def _model(answer: str) -> str:
+def _model(answer: str, agent: str) -> str:
     if looks_like_key(answer):
         raise click.UsageError("That looks like a key. Give a model's name; keys stay in your environment.")
-    return answer.strip() or _UNSET
+    from segue.agents.drivers.api.providers import PROVIDERS
+
+    model = answer.strip() or _UNSET
+    if agent == "api" and model != _UNSET and model.partition(":")[0] not in PROVIDERS:
+        raise click.UsageError(f"Write it as PROVIDER:MODEL. The providers are: {', '.join(PROVIDERS)}.")
+    return model
 
 
 def _dollars(answer: str) -> Any:

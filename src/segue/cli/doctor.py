@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 import tempfile
 import time
@@ -15,6 +16,7 @@ import click
 from segue.agents import config, cooldowns, registry
 from segue.agents.config import Config
 from segue.agents.driver import C, Health, Settings
+from segue.agents.drivers.api.providers import endpoint_for
 from segue.cli.config import is_installed
 from segue.core.errors import JournalError, SegueError, UsageError
 from segue.core.journal import Journal
@@ -35,12 +37,13 @@ def doctor(name: str | None, model: str | None, smoke: bool) -> None:
     chosen = name or (settings.agent if settings else None)
     names = [name] if name else dict.fromkeys([*filter(None, [chosen]), *registry.REAL, "api"])
     if name and name not in (settings or Config()).profiles:
-        registry.check_name(name)
+        registry.check_name(name, (settings or Config()).profiles)
     usable = _check_agents(names, chosen, settings or Config())
     _show_cooldowns()
     chosen = chosen or next(filter(is_installed, registry.REAL), None)
     if not usable:
-        click.echo("\nNo agent is usable. Meanwhile `segue demo` and `--agent mock` need none.")
+        verdict = f"{name} is not usable" if name else "No agent is usable"
+        click.echo(f"\n{verdict}. Meanwhile `segue demo` and `--agent mock` need no agent.")
     elif not chosen:
         click.echo(f"\nFlows that name no agent need --agent {usable[0]}, or a default from `segue config --edit`.")
     elif not name:
@@ -116,6 +119,9 @@ def _health(name: str, settings: Config) -> Health:
     try:
         profile = settings.profile(name)
         command, env = tuple(profile.get("command", ())) or None, tuple(profile.get("env", {}).items())
+        model = profile.get("model", settings.model if name == settings.agent else None)
+        if profile["agent"] == "api" and model:  # Which key it needs depends on the model.
+            endpoint_for(model, {**os.environ, **dict(env)}, web_search=False)
         with contextlib.ExitStack() as stack:
             return registry.driver(profile["agent"]).health(
                 Settings(Path.cwd(), command=command, env=env), _Host(stack)

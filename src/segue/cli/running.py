@@ -34,7 +34,7 @@ _LIMITS = {
 
 
 class Limit(click.ParamType[float]):
-    """A finite number above 0. Click's own ranges let `nan` through."""
+    """A finite number above 0, or `none`. Click's own ranges let `nan` through."""
 
     name = "N"
 
@@ -42,6 +42,8 @@ class Limit(click.ParamType[float]):
         self._kind = kind
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        if value == "none":
+            return math.inf
         with contextlib.suppress(ValueError):
             if 0 < (number := self._kind(value)) < math.inf:
                 return number

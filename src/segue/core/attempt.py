@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import os
 import threading
 import time
@@ -14,7 +15,7 @@ from typing import Any, Protocol, TypeVar
 
 from segue.core import home, questions, resume, source
 from segue.core.branch import Branch
-from segue.core.budgets import MEASURES, Budgets, checked_limits
+from segue.core.budgets import DEFAULT_TURNS, MEASURES, Budgets, checked_limits
 from segue.core.errors import BudgetExceeded, JournalError, SegueError, Stopped, UsageError, Waiting
 from segue.core.events import EventLog
 from segue.core.failures import Handlers, describe_error
@@ -87,9 +88,10 @@ class Attempt:
 
     def load(self, file: str | None, changed_arguments: list[str], limits: Mapping[str, float]) -> None:
         """Read what earlier attempts recorded. `limits` apply where no flag, now or earlier, says otherwise."""
-        flags = checked_limits({each: getattr(self.options, f"max_{each}") for each in MEASURES})
-        self.setup["limits"] = self.setup.get("limits", {}) | flags
-        self.budgets = Budgets(self, {**limits, **self.setup["limits"]})
+        flags = {each: getattr(self.options, f"max_{each}") for each in MEASURES}
+        lifted = {each: None for each, limit in flags.items() if limit == math.inf}
+        self.setup["limits"] = self.setup.get("limits", {}) | checked_limits(flags | lifted) | lifted
+        self.budgets = Budgets(self, checked_limits({"turns": DEFAULT_TURNS, **limits, **self.setup["limits"]}))
         if self.first_seq:
             self.replay = resume.first_replay(self, *self._stored, changed_arguments, file)
             self.tally, self.memory = Tally(self.replay.recording.usage), Memory(self.replay.recording)
@@ -240,7 +242,8 @@ class Attempt:
 
     def _conclude(self, error: BaseException | None) -> dict[str, Any]:
         status = "partial" if not error and self.collected else status_of(error)
-        measure, reason = self.budgets.reached or (None, self._stop_reason)
+        measure = self.budgets.reached
+        reason = self.budgets.run.used(measure) if measure else self._stop_reason
         if isinstance(error, BudgetExceeded):
             status, measure, reason = "stopped", None, str(error)
         holding = self.replay and self.replay.consent.holding and (self.dry_run or status == "waiting")

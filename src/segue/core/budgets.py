@@ -48,6 +48,11 @@ class Budget:
         limit = self.limit(measure)
         return 0 if limit is None else (self.spent[measure] + also) / limit if limit > 0 else 1
 
+    def used(self, measure: str) -> str:
+        spent, limit = (_shown(measure, each or 0) for each in (self.spent[measure], self.limit(measure)))
+        unit = "" if measure == "usd" else f" {measure}"
+        return f"{self.name[0].upper()}{self.name[1:]} has used {spent} of {limit}{unit}"
+
     def recall(self, record: Record, counts_as_turn: bool) -> None:
         if record.usage.usd is None:
             self.uncounted.add("usd")
@@ -156,12 +161,12 @@ class Budgets:
 
     def __init__(self, attempt: Attempt, limits: Mapping[str, float]) -> None:
         self.lock = threading.RLock()
-        self.run = Budget(RUN, "the run", {"turns": DEFAULT_TURNS, **limits})
+        self.run = Budget(RUN, "the run", limits)
         self.run.spent["seconds"] = attempt.setup.get("clocks", {}).get(RUN, 0)
         self.waiting: set[Branch] = set()
         """Branches that wait for a person or for a limit to lift. No clock counts that."""
-        self.reached: tuple[str, str] | None = None
-        """The measure at which the run's own budget stopped a branch, and that in words."""
+        self.reached: str | None = None
+        """The measure at which the run's own budget, or a share of it, stopped a branch."""
         self.request = _amounts(NO_USAGE)
         """What the latest model request cost."""
         self._attempt = attempt
@@ -266,13 +271,10 @@ class Budgets:
                         branch.span.emit("budget", {"name": budget.name, "measure": measure, "mark": mark} | facts)
 
     def exceeded(self, budget: Budget, measure: str) -> BaseException:
-        spent, limit = (_shown(measure, each or 0) for each in (budget.spent[measure], budget.limit(measure)))
-        unit = "" if measure == "usd" else f" {measure}"
-        text = f"{budget.name[0].upper()}{budget.name[1:]} has used {spent} of {limit}{unit}"
         if budget.source(measure) is not self.run:
-            return BudgetExceeded(text)
-        self.reached = self.reached or (measure, text)
-        return Stopped(text)
+            return BudgetExceeded(budget.used(measure))
+        self.reached = self.reached or measure
+        return Stopped(budget.used(measure))
 
     def _admit(self, live: Live, meter: Meter, chain: tuple[Budget, ...], is_new: bool) -> bool:
         with self.lock:
@@ -282,7 +284,7 @@ class Budgets:
                 if "usd" in budget.uncounted and budget.limit("usd") is not None:
                     raise UsageError(
                         f"Dollars cannot be counted for {budget.name}: some of its turns had no known price. "
-                        "Limit its tokens instead, or give the price in segue.toml and start a new run."
+                        "Limit tokens instead (--max-usd none --max-tokens N), or give the price and start a new run."
                     )
                 for measure in (*METERED, "turns") if is_new else METERED:
                     if budget.fraction(measure) >= 1:

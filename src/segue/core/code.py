@@ -32,7 +32,7 @@ class Code:
     def read(self) -> tuple[str, str]:
         """Its digest and text as they are now. The flow may have changed a variable since the last call."""
         walk = self._walk
-        if walk and walk.steady:
+        if walk:
             for fetch, value in walk.watched:
                 if fetch() is not value:
                     break
@@ -50,12 +50,14 @@ class Code:
 class _Walk:
     def __init__(self, function: object) -> None:
         self.watched: list[tuple[Fetch, object]] = []
-        self.steady = True
-        """Whether the text holds while each watched variable is the same object."""
+        """The text holds while each of these gives the same object."""
         self.attributes: set[str] = set()
         self._parts: list[str] = []
         self._seen: set[object] = set()
+        self._visited: list[object] = []
+        """Held, so that no other code gets one of their ids."""
         self._constants: list[tuple[str, Place, Any, Mapping[str, Any]]] = []
+        self._rereads = False
         self._changed: set[Place] = set()
         self._rebound: set[Place] = set()
         self._bind("self", (0, "self"), lambda: function, {}, frozenset())
@@ -64,12 +66,15 @@ class _Walk:
                 self._seen.add(place)
                 self._add_constant(name, place, value, scope)
         text = "\n".join(self._parts)
-        self.known = digest(text), text
+        self.known, visited = (digest(text), text), len(self._visited)
+        if self._rereads:  # A container may have come to hold other code under the same name.
+            self.watched.append((lambda: len(self._visited) == visited, True))
 
     def _visit(self, code: Any) -> str:
         if id(code) in self._seen:
             return ""
         self._seen.add(id(code))
+        self._visited.append(code)
         path = file_of(code)
         if path and isinstance(code, FunctionType):
             cells = dict(zip(code.__code__.co_freevars, code.__closure__ or (), strict=True))
@@ -152,12 +157,13 @@ class _Walk:
         # What the code itself changes, such as a counter or a cache, differs on replay. How it begins does not.
         is_state = place in self._rebound and not isinstance(value, str | PurePath)
         is_state |= place in self._changed and isinstance(value, (str, int, float, *_CONTAINERS))
-        reader = Reader(self._visit, self.attributes)
+        reader = Reader(self._visit, self.attributes, changed=self._changed)
         if not is_state:
-            text = dumps(_less(reader.read(value), [each for owner, each in self._changed if owner == id(value)]))
+            text = dumps(reader.read(value))
             self._parts.append(f"{name} = {text if len(text) < _LONGEST_SHOWN else 'hash ' + digest(text)}")
             if reader.mutable and not (len(text) >= _LONGEST_SHOWN and self._is_table(place, value, scope)):
-                self.steady = False
+                self._rereads = True
+                self.watched.append((lambda: dumps(reader.copy().read(value)) == text, True))
         if (is_state or reader.opaque) and (path := scope.get("__file__")):
             self._add(source.of_variable(path, place[1]), scope, {})
 
@@ -168,14 +174,6 @@ class _Walk:
         size = len(value)
         self.watched.append((lambda: len(value) == size, True))
         return all(variable != place[1] for variable, _ in source.of_module(path).changed)
-
-
-def _less(data: Any, attributes: list[str]) -> Any:
-    """An object as it was read, without the attributes that the code assigns."""
-    if attributes and isinstance(data, dict) and isinstance(fields := next(iter(data.values())), dict):
-        for attribute in attributes:
-            fields.pop(attribute, None)
-    return data
 
 
 def _name_of(code: Any) -> str:

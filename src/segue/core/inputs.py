@@ -57,13 +57,26 @@ def identify(value: object) -> str:
 class Reader:
     """Reads values as JSON data. `on_code` says what stands for a function or class that it meets."""
 
-    def __init__(self, on_code: Callable[[Any], object], used: Collection[str] = (), strict: bool = False) -> None:
+    def __init__(
+        self,
+        on_code: Callable[[Any], object],
+        used: Collection[str] = (),
+        strict: bool = False,
+        changed: Collection[tuple[int, str]] = (),
+    ) -> None:
+        """`changed` are attributes to leave out, each with the id of its object."""
         self.mutable = False
         self.opaque = False
         """Whether it met something with no value to read. A `strict` reader raises `NoValue` instead."""
-        self._on_code, self._used, self._strict = on_code, used, strict
+        self._on_code, self._used, self._strict, self._changed = on_code, used, strict, changed
         self._classes: dict[type, tuple[object, Collection[str]]] = {}
         self._inside: set[int] = set()
+
+    def copy(self) -> Reader:
+        """For another thread. It shares what is known of classes."""
+        twin = Reader(self._on_code, self._used, self._strict, self._changed)
+        twin._classes = self._classes
+        return twin
 
     def read(self, value: Any) -> Any:
         if type(value) in SCALARS:
@@ -119,7 +132,8 @@ class Reader:
         ):
             return [[read(key), read(item)] for key, item in value.items()]
         if (fields := _fields(value)) is not None:
-            return {name: read(item) for name, item in fields.items() if name not in state}
+            kept = (name for name in fields if name not in state and (id(value), name) not in self._changed)
+            return {name: read(fields[name]) for name in kept}
         if self._strict:
             raise NoValue(type(value).__qualname__)
         self.opaque = True

@@ -32,4 +32,6 @@ class Usage:
     def __str__(self) -> str:
         if self.usd is None:
             return f"{self.tokens:,} tokens, price unknown"
+        if 0 < self.usd < 0.00005:
+            return f"{self.tokens:,} tokens, under $0.0001"
         return f"{self.tokens:,} tokens, ${self.usd:.{4 if 0 < self.usd < 0.1 else 2}f}"

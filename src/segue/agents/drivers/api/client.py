@@ -135,6 +135,8 @@ class Client:
         if _status(error) == 401 or isinstance(error, errors.ModelAuthenticationError):
             key = PROVIDERS[self._endpoint.provider].key
             return NotLoggedIn(f"{said}\nThe api agent has no login of its own. Correct {key}.")
+        if isinstance(error, errors.ModelQuotaExceededError):
+            return AgentError(f"{said}\nWaiting would not help. Add credit or raise the account's quota, then resume.")
         if _is_limit(error):
             wait = getattr(error, "retry_after", None)
             return limit_reached("The api agent", said, None if wait is None else time.time() + wait)
@@ -163,7 +165,7 @@ def _text(event: ModelResponseStreamEvent) -> str:
 
 def _delay(error: Exception, tries: int, waited: float) -> float | None:
     """How long to wait before trying again. None means not to."""
-    if tries >= len(BACKOFF):
+    if tries >= len(BACKOFF) or isinstance(error, errors.ModelQuotaExceededError):
         return None
     stated: float | None = getattr(error, "retry_after", None)
     if _is_limit(error):
@@ -174,7 +176,7 @@ def _delay(error: Exception, tries: int, waited: float) -> float | None:
 
 
 def _is_limit(error: Exception) -> bool:
-    return _status(error) == 429 or isinstance(error, errors.ModelRateLimitError | errors.ModelQuotaExceededError)
+    return _status(error) == 429 or isinstance(error, errors.ModelRateLimitError)
 
 
 def _status(error: Exception) -> int:

@@ -57,7 +57,8 @@ def endpoint_for(name: str | None, environ: Mapping[str, str], *, web_search: bo
         problem = f"cannot use the model {name!r}" if name else "has no default model"
         raise Unsupported(
             f'The api agent {problem}. Name one with its provider, as in agent("api", model="anthropic:'
-            f'claude-sonnet-4-5") or with --model. The providers are: {", ".join(PROVIDERS)}.'
+            f'claude-sonnet-4-5") or with --model, which a resume needs to change it. '
+            f"The providers are: {', '.join(PROVIDERS)}."
         )
     provider = PROVIDERS[prefix]
     if web_search and not provider.searches:
