@@ -299,7 +299,7 @@ class Branch:
         if self.on_close:
             self.attempt.style.blocking(self._close, None)
         self._counts.clear()
-        self._waker = self.owner = None
+        self._waker, self.owner, self.traits = None, None, ""
         self.value, self.error = (None, error) if error else (value, None)
         if self._token:
             active.reset(self._token)

@@ -20,7 +20,6 @@ from segue.core.errors import UsageError
 from segue.core.styles import Job, Waker, not_a_branch
 
 T = TypeVar("T")
-_CROWD = 64
 
 
 class _Bridge(greenlet.greenlet):  # type: ignore[misc]
@@ -119,7 +118,6 @@ class Tasks:
 
     def __init__(self) -> None:
         self.loop = asyncio.get_running_loop()
-        self._gathering: asyncio.Event | None = None
         self._tasks: set[asyncio.Task[None]] = set()
 
     def waker(self) -> Waker:
@@ -194,17 +192,10 @@ class Tasks:
         return asyncio.run_coroutine_threadsafe(coroutine, self.loop).result()
 
     def let_others_run(self) -> None:
-        if len(self._tasks) > _CROWD and not self._gathering:
-            self._gathering = event = asyncio.Event()
-            self.loop.call_later(0.001, self._stop_gathering, event)
         try:
-            wait_for(self._gathering.wait() if self._gathering else asyncio.sleep(0))
+            wait_for(asyncio.sleep(0))
         except asyncio.CancelledError:
             self.interrupt(asyncio.current_task())  # Put off until the record is on disk.
-
-    def _stop_gathering(self, event: asyncio.Event) -> None:
-        self._gathering = None
-        event.set()
 
     def caller(self) -> object:
         return asyncio.current_task()
