@@ -4,16 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache
 
 from segue.agents.config import Price
 from segue.core.usage import Usage
-
-
-@cache
-def load_price_list() -> None:
-    """It takes a fifth of a second, which is best spent while a model thinks."""
-    Prices({}).knows("gpt-5")
 
 
 class Prices:

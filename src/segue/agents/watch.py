@@ -15,7 +15,7 @@ from segue.agents.errors import AgentError, Stuck, TooManyToolCalls
 from segue.agents.focus import Focus
 from segue.agents.person import Person
 from segue.agents.policy import Policy
-from segue.agents.prices import Prices, load_price_list
+from segue.agents.prices import Prices
 from segue.agents.tools import ASK, Toolbox
 from segue.core.budgets import Meter
 from segue.core.errors import UsageError, Waiting
@@ -223,7 +223,6 @@ class Watch:
                 if self.interrupted or (self._running and self._meter.is_over()):
                     conversation.interrupt()
                     return
-                load_price_list()
 
         keeper = threading.Thread(target=keep_time, name="segue-turn-clock", daemon=True)
         keeper.start()
