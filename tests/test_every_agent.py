@@ -63,7 +63,9 @@ def test_eight_in_parallel_keep_to_a_limit(project, server, use, name):
     project.flow(body, HEADER)
     project.run("--max-tokens", limit * REQUEST, expect=4)
     assert project.events()[-1]["limit"] == "--max-tokens"
-    assert len(server.requests) <= limit + 8  # One more request for each agent.
+    # One more request for each agent. Gemini can be told to wrap up only by cancelling the request that is under way.
+    cancelled = len(of_type(project.events(), "advice")) if name == "gemini" else 0
+    assert len(server.requests) <= limit + 8 + cancelled
 
 
 @pytest.mark.parametrize(("first", "second"), [("claude", "codex"), ("codex", "api"), ("api", "claude")])

@@ -329,6 +329,25 @@ def test_fix_tests_survives_a_kill_in_mid_turn_and_an_edit_to_a_prompt(project, 
     subprocess.run([sys.executable, "-m", "unittest", "-q"], cwd=project.folder, check=True)
 
 
+def test_a_write_that_a_kill_cut_short_is_not_merged(project, server, name):
+    project.repository().flow(
+        """
+        with worktree() as tree:
+            agent(access="full")(script({"shell": "touch new.txt b.txt.tmp.5916.ffd438d51c70"}, {"text": "ok"}))
+            tree.merge(gate="true")
+        """,
+        "from segue.testing import script\n",
+    )
+    reached = hold(server, lambda request: request.history[-1].role == "result")
+    process = project.start("run", "flow.py", "--id", "r", "-q")
+    assert reached.wait(60)
+    process.kill()
+    process.wait()
+    server.brain = lambda request: {"text": "ok"}
+    project.resume()
+    assert project.git("status", "--porcelain").split() == ["??", "flow.py", "??", "new.txt"]
+
+
 TWENTY = """
 def change(n):
     with worktree() as tree:

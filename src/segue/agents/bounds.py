@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import re
 import threading
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -11,6 +14,9 @@ from segue.core.errors import UsageError
 from segue.core.work import Live
 from segue.workspace import patterns
 from segue.workspace.tracker import track
+
+# Claude Code writes a file under such a name, and then renames it.
+_HALF_WRITTEN = re.compile(r".+\.tmp\.\d+\.[0-9a-f]{12}")
 
 
 class Neighbours:
@@ -67,6 +73,16 @@ class Bounds:
         with self._neighbours.lock:
             for key in self._held:
                 self._neighbours.holders.pop(key, None)
+
+    def sweep(self) -> None:
+        """Remove what a kill in the middle of a write has left, or it would be merged as the turn's work."""
+        if self._live.work.mode == "read" or not self._tracker.tracks(self._live):
+            return
+        paths, beside = self._tracker.changed_by(self._live)
+        for path in (each for each in paths if _HALF_WRITTEN.fullmatch(each.name)):
+            with contextlib.suppress(FileNotFoundError):
+                if not beside or time.time() - path.stat().st_mtime > 1:  # Or a neighbour may be writing it just now.
+                    path.unlink()
 
     def changed_outside(self) -> list[str]:
         """What the turn has changed outside its scope by any means, going by the diff."""

@@ -120,6 +120,8 @@ class Dialogue:
                 self._host.span = live
                 _begin(live, agent=target.name)
             return self._turn(self._open, live, watch, request)
+        if (live.saved or {}).get("conversation"):
+            watch.bounds.sweep()
         self._host = RunHost(live)
         live.branch.on_close.append(self.close)
         for way in list(self._ways(target.name, live)):

@@ -72,7 +72,7 @@ class Journal:
                 (folder / "locks").mkdir(parents=True, exist_ok=True)
                 folder.chmod(0o700)
             self._db = sqlite3.connect(
-                folder / FILE if folder else ":memory:", 60, isolation_level=None, check_same_thread=False
+                folder / FILE if folder else ":memory:", timeout=60, isolation_level=None, check_same_thread=False
             )
         except (OSError, sqlite3.Error) as error:
             raise self._explain(error) from None
