@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +16,7 @@ from segue.agents.drivers.codex_wire import CODEX, MAX_PROMPT_CHARACTERS
 from segue.agents.drivers.jsonrpc import Refused
 from segue.agents.drivers.pipe import Json
 from segue.agents.drivers.program import CHECK_SECONDS, version_in
-from segue.agents.drivers.turn import PATIENCE
+from segue.agents.drivers.sharing import SharingConversation
 from segue.agents.errors import AgentError, ConversationLost, Unsupported
 
 _NO_HOOKS = (
@@ -53,18 +52,16 @@ class Codex:
         return CodexConversation(host.shared(key, SharedServer).get(settings, host), settings, start)
 
 
-class CodexConversation:
+class CodexConversation(SharingConversation):
     """Loads its thread in the first turn, where an interrupt can reach."""
 
     def __init__(self, server: Server, settings: Settings, start: Position | None) -> None:
+        super().__init__(server.join(), CODEX.title)
         self._server = server
         self._settings = settings
         self._start = start
-        self._inbox = server.join()
         self._thread: Thread | None = None
         self._held_to_reading = False
-        self._turning = threading.Lock()
-        self._closed = False
 
     @property
     def pid(self) -> int:
@@ -77,28 +74,11 @@ class CodexConversation:
                 f"The prompt has {len(request.prompt):,} characters, and Codex takes at most "
                 f"{MAX_PROMPT_CHARACTERS:,}. Put the bulk in a file, and name the file in the prompt."
             )
-        try:
-            with self._turning:
-                return self._take_turn(request, observer)
-        finally:
-            if self._closed:
-                self.close()
+        return super().turn(request, observer)
 
-    def interrupt(self) -> None:
-        self._inbox.interrupt()
-
-    def close(self) -> None:
-        # The process lives on, so a running turn has to be stopped before its thread is let go.
-        # If that turn is held up in its observer, it will come back here when it ends.
-        self._closed = True
-        self._inbox.interrupt()
-        if self._turning.acquire(timeout=PATIENCE):
-            try:
-                self._inbox.end("The conversation with Codex was closed.")
-                self._server.leave(self._inbox)
-                self._unload()
-            finally:
-                self._turning.release()
+    def _let_go(self) -> None:
+        self._server.leave(self._inbox)
+        self._unload()
 
     def _take_turn(self, request: Request, observer: Observer) -> Answer:
         self._server.await_start(self._inbox)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from contextlib import suppress
 
 from segue.agents.driver import Answer, Host, Observer, Position, Request, Settings
@@ -13,57 +12,39 @@ from segue.agents.drivers.acp.session import Session
 from segue.agents.drivers.acp.turn import AcpTurn
 from segue.agents.drivers.inbox import Interrupted
 from segue.agents.drivers.pipe import Json
-from segue.agents.drivers.turn import PATIENCE, STOPPING
+from segue.agents.drivers.sharing import SharingConversation
+from segue.agents.drivers.turn import STOPPING
 from segue.agents.errors import AgentError, ConversationLost
 
 _CHECKPOINT_SECONDS = 60
 
 
-class AcpConversation:
+class AcpConversation(SharingConversation):
     """Opens its session in the first turn, where an interrupt can reach."""
 
     def __init__(
         self, server: Server, settings: Settings, host: Host, start: Position | None, *, owns_server: bool
     ) -> None:
+        super().__init__(server.join(self._dismiss), server.title)
         self._server, self._owns_server = server, owns_server
         self._settings, self._host, self._start = settings, host, start
-        self._inbox = server.join(self._dismiss)
         self._functions = Functions(settings.functions, self._inbox.put) if settings.functions else None
         self._session: Session | None = None
         self._instructions = None if server.dialect.takes_instructions else settings.instructions
-        self._turning = threading.Lock()
-        self._closed = False
 
     @property
     def pid(self) -> int:
         return self._server.pipe.pid
 
-    def turn(self, request: Request, observer: Observer) -> Answer:
-        try:
-            with self._turning:
-                return self._take_turn(request, observer)
-        finally:
-            if self._closed:
-                self.close()
-
-    def interrupt(self) -> None:
-        self._inbox.interrupt()
-
     def close(self) -> None:
-        # A shared process lives on, so a running turn has to be stopped before its session is let go.
-        # If that turn is held up in its observer, it will come back here when it ends.
-        self._closed = True
-        self._inbox.interrupt()
-        if self._turning.acquire(timeout=PATIENCE):
-            try:
-                self._inbox.end(f"The conversation with {self._server.title} was closed.")
-                self._server.leave(self._inbox)
-                if self._functions:
-                    self._functions.close()
-            finally:
-                self._turning.release()
+        super().close()
         if self._owns_server:
             self._server.close()
+
+    def _let_go(self) -> None:
+        self._server.leave(self._inbox)
+        if self._functions:
+            self._functions.close()
 
     def _take_turn(self, request: Request, observer: Observer) -> Answer:
         abilities = self._server.abilities(self._inbox)
