@@ -151,6 +151,19 @@ def test_a_search_is_shown_and_a_paused_response_goes_on(api, monkeypatch):
     assert [call.name for call in observer.calls] == ["WebSearch"]
 
 
+def test_a_response_that_is_always_paused_and_empty_is_given_up_on(api, server, monkeypatch):
+    def paused(request, reply):
+        whole, (start, *_, delta, stop) = render(request, reply)
+        return whole, [start, delta | {"delta": {"stop_reason": "pause_turn"}}, stop]
+
+    render = model_server.render
+    monkeypatch.setattr(model_server, "render", paused)
+    server.brain = lambda request: {"text": "x"} if len(server.requests) < 10 else {"status": 400}
+    with pytest.raises(AgentError, match="ended early"):
+        talk(api.open(), "#t1", observer := Recorder())
+    assert (len(server.requests), observer.tokens) == (4, 4 * 150)
+
+
 def test_an_answer_that_is_cut_off_is_no_answer(api, monkeypatch):
     answer_first_with(monkeypatch, "max_tokens", {"type": "text", "text": "Half an"})
     with pytest.raises(AgentError, match="cut off"):

@@ -81,6 +81,7 @@ def test_a_function_needs_no_approval(agent, access):
     answer = say(agent.open(access=access, functions=(ADD,)), script(USE_ADD), observer, **plain(agent))
     assert "add_up gives 42" in answer
     assert "add_up gives 42" in observer.results[0]
+    assert [(call.name, call.detail) for call in observer.calls] == [("add_up", '{"a": 41}')]
 
 
 def test_a_function_that_fails_tells_the_model_why(agent):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import time
 import uuid
 from pathlib import Path
@@ -145,7 +146,7 @@ class ClaudeTurn(Turn):
 
     def _tool_call(self, name: str, arguments: Json) -> ToolCall:
         if name in self._functions:
-            return ToolCall("other", self._functions[name])
+            return ToolCall("other", self._functions[name], json.dumps(arguments, ensure_ascii=False))
         return tool_call(name, arguments, self._cwd)
 
     def _on_request(self, frame: Json) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import shlex
 from pathlib import Path, PureWindowsPath
 
@@ -66,6 +67,8 @@ def tool_call(item: Json, cwd: Path, *, confined: bool) -> ToolCall | None:
             return ToolCall("read", name, item.get("prompt") or "")
         case {"type": "subAgentActivity", "kind": "started"}:
             return ToolCall("read", "spawnAgent", item.get("agentPath") or "")
+        case {"type": "dynamicToolCall", "tool": str(name), "arguments": arguments}:
+            return ToolCall("other", name, json.dumps(arguments, ensure_ascii=False))
         case {"type": "dynamicToolCall" | "imageGeneration" as name}:
             return ToolCall("other", item.get("tool") or name)
     return None
