@@ -63,9 +63,17 @@ def test_eight_in_parallel_keep_to_a_limit(project, server, use, name):
     project.flow(body, HEADER)
     project.run("--max-tokens", limit * REQUEST, expect=4)
     assert project.events()[-1]["limit"] == "--max-tokens"
-    # One more request for each agent. Gemini can be told to wrap up only by cancelling the request that is under way.
-    cancelled = len(of_type(project.events(), "advice")) if name == "gemini" else 0
-    assert len(server.requests) <= limit + 8 + cancelled
+    assert len(server.requests) <= limit + 8  # One more request for each agent.
+
+
+def test_gemini_keeps_to_a_limit_while_it_only_reads(project, server, use):
+    use("gemini")
+    reads = [{"tool": "glob", "args": {"pattern": f"*.{i}"}} for i in range(30)]
+    project.flow(f"parallel(lambda n: real('gemini')(script(*{reads})), range(8))", HEADER)
+    project.run("--max-tokens", 20 * REQUEST, expect=4)
+    assert len(server.requests) <= 20 + 8
+    usage = project.state()["usage"]
+    assert usage["input"] + usage["cache_read"] + usage["output"] == REQUEST * len(server.requests)
 
 
 @pytest.mark.parametrize(("first", "second"), [("claude", "codex"), ("codex", "api"), ("api", "claude")])

@@ -7,10 +7,11 @@ import time
 from http.client import HTTPConnection
 
 import pytest
-from drivers.harness import LONG, Recorder, in_background, only, say, seen
+from drivers.harness import CALL, LONG, Recorder, in_background, only, say, seen
 
 from segue.agents.driver import Attachment, Function, McpServer
 from segue.agents.errors import AgentError, LimitReached, NotLoggedIn, Unsupported
+from segue.testing import model_server
 from segue.testing.model_server import script
 from segue.testing.programs import isolated
 
@@ -84,6 +85,80 @@ def test_an_edit_outside_is_asked_about_once_and_reading_outside_too(agent, outs
     prompt = script({"write": str(file), "content": "x"}, {"tool": "read", "args": {"filePath": str(file)}})
     say(agent.open(access="full"), prompt, observer := Recorder())
     assert [(call.kind, call.paths) for call in observer.asked] == [("edit", (file,)), ("read", ())]
+
+
+@only("gemini")
+def test_advice_takes_the_place_of_a_call_and_every_request_is_counted(agent, server):
+    observer = Recorder(advice=["Wrap it up."])
+    say(agent.open(), script({"shell": "touch first"}, {"shell": "touch again"}), observer)
+    assert [file.name for file in agent.cwd.iterdir()] == ["again"]
+    assert [call.detail for call in observer.asked] == ["touch again"]
+    told = server.requests[1].history[-1].text
+    assert all(words in told for words in ("did not run", "touch first", "Wrap it up."))
+    assert (len(server.requests), observer.tokens) == (3, 3 * CALL)
+
+
+@only("gemini")
+def test_advice_does_not_come_between_the_calls_of_one_response(agent, server, monkeypatch):
+    def with_a_second_call(request, reply):
+        monkeypatch.setattr(model_server, "render", render)
+        whole, events = render(request, reply)
+        second = {"name": reply.tool, "args": {"command": "echo $((7000 * 7))"}}
+        events[-1]["candidates"][0]["content"]["parts"].append({"functionCall": second})
+        return whole, events
+
+    render = model_server.render
+    monkeypatch.setattr(model_server, "render", with_a_second_call)
+    observer, advice = Recorder(), ["Wrap it up."]
+    observer.advice = lambda: advice.pop() if advice and observer.results else None
+    say(agent.open(), script({"shell": "echo $((6000 * 7))"}, *[{"shell": "true"}] * 2), observer)
+    assert all(words in json.dumps(server.requests[-1].body) for words in ("42000", "49000", "Wrap it up."))
+
+
+@only("gemini")
+@pytest.mark.parametrize(
+    ("tool", "args"),
+    [
+        ("read_file", {"file_path": "a"}),
+        ("list_directory", {"dir_path": "."}),
+        ("glob", {"pattern": "*"}),
+        ("grep_search", {"pattern": "x"}),
+        ("update_topic", {"title": "Work", "summary": "Begun.", "strategic_intent": "Finish."}),
+    ],
+)
+def test_a_read_needs_no_approval_but_can_end_the_spending(agent, server, tool, args):
+    def spent(call):
+        raise AgentError("Spent.")
+
+    (agent.cwd / "a").write_text("x")
+    prompt = script({"tool": tool, "args": args})
+    with pytest.raises(AgentError, match="Spent"):
+        say(agent.open(), prompt, Recorder(veto=spent))
+    assert len(server.requests) == 1
+    assert "canceled" not in say(agent.open(), prompt, observer := Recorder(approve=refuse))
+    assert ([call.kind for call in observer.seen_by_veto], observer.asked) == (["read"], [])
+
+
+@only("gemini")
+def test_it_reads_nothing_outside_its_directory(agent, server, outside):
+    (file := outside / "private").write_text("x-marks-the-spot")
+    read = {"tool": "read_file", "args": {"file_path": str(file)}}
+    search = {"tool": "grep_search", "args": {"pattern": "x-marks", "dir_path": str(outside)}}
+    say(agent.open(), script(read, search), Recorder(approve=refuse))
+    assert "x-marks-the-spot" not in json.dumps(server.requests[-1].body)
+
+
+@only("gemini")
+@pytest.mark.parametrize("rule", ["deny", "ask_user", "exclude", "confirmationRequired"])
+def test_the_users_own_rules_on_reading_hold(agent, server, tmp_path, rule):
+    in_policy = rule in ("deny", "ask_user")
+    env = gemini_home(server, tmp_path / "home", tools={} if in_policy else {rule: ["read_file"]})
+    if in_policy:
+        (folder := tmp_path / "home/.gemini/policies").mkdir()
+        (folder / "own.toml").write_text(f'[[rule]]\ntoolName = "read_file"\ndecision = "{rule}"\npriority = 0')
+    (agent.cwd / "private").write_text("x-marks-the-spot")
+    say(agent.open(env=env), script({"tool": "read_file", "args": {"file_path": "private"}}), Recorder(approve=refuse))
+    assert "x-marks-the-spot" not in json.dumps(server.requests[-1].body)
 
 
 @only("gemini")

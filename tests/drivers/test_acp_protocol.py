@@ -99,6 +99,14 @@ def test_nothing_is_allowed_for_always(acp):
     assert [call.detail for call in observer.asked] == ["rm 'a b'"]
 
 
+def test_advice_waits_for_a_question(acp):
+    conversation, observer = acp.open(command=COMMAND), Recorder(advice=["Wrap it up."])
+    assert say(conversation, "unasked", observer) == "unasked"
+    assert "session/cancel" not in [frame.get("method") for _, frame in observer.frames]
+    assert "Wrap it up." in say(conversation, "always", observer)
+    assert not observer.asked
+
+
 def test_a_forbidden_call_that_it_did_not_ask_about_fails_the_turn(acp):
     conversation = acp.open(command=COMMAND)
     assert say(conversation, "unasked") == "unasked"

@@ -188,11 +188,14 @@ def test_a_reading_turn_changes_nothing_and_the_next_one_may(agent):
 
 @every_agent()
 def test_a_tools_result_is_reported_and_advice_arrives_within_the_turn(agent, server):
-    observer = Recorder(advice=["Wrap it up."])
-    say(agent.open(access="full"), script({"shell": "echo $((6000 * 7))"}), observer)
+    observer = Recorder()
+    observer.advice = lambda: advice.pop() if advice and observer.results else None
+    advice, steps = ["Wrap it up."], [{"shell": "echo $((6000 * 7))"}, {"shell": "true"}]
+    say(agent.open(access="full"), script(*steps), observer)
     assert "42000" in observer.results[0]
     assert "42000" in json.dumps(server.requests[-1].body)
     assert "Wrap it up." in json.dumps(server.requests[-1].body)
+    assert observer.tokens == CALL * len(server.requests)
 
 
 @every_agent()

@@ -29,8 +29,10 @@ class Dialect:
     )
     takes_instructions: ClassVar = False
     """Whether `launch` passes them on. If not, they go before a session's first prompt."""
-    advice_by: ClassVar[Literal["cancel", "prompt"]] = "cancel"
-    """`prompt` where a second prompt joins the running one."""
+    advice_by: ClassVar[Literal["refusal", "prompt"]] = "refusal"
+    """`prompt` where a second prompt joins the running one. Otherwise advice takes the place of a call."""
+    reports_each_request: ClassVar = False
+    """Whether a model request's usage comes before its calls, and so tells them from those of the one before."""
     stops_at_refusal: ClassVar = False
     """Whether a refusal ends the prompt. The protocol carries no reason, so that takes a new prompt either way."""
 
@@ -71,6 +73,10 @@ class Dialect:
 
     def can_judge(self, tool: Tool) -> bool:
         """Whether all is known of a call that the agent asks about."""
+        return True
+
+    def needs_approval(self, tool: Tool) -> bool:
+        """False for a call that the agent asks about only because it was set up to wait there."""
         return True
 
     def allowed(self, tool: Tool) -> None:

@@ -13,10 +13,12 @@ from pathlib import Path
 
 from segue.agents.driver import Settings, ToolCall
 from segue.agents.drivers.acp.dialect import Dialect
+from segue.agents.drivers.acp.gemini_rules import may_restrict_tools
 from segue.agents.drivers.acp.gemini_trust import home_of, trust_for_tools
 from segue.agents.drivers.acp.tools import Tool, mcp_name
 from segue.agents.drivers.acp.usage import Meter
 from segue.agents.drivers.acp.wire import Retry
+from segue.agents.drivers.environment import environment
 from segue.agents.drivers.pipe import Json
 from segue.agents.drivers.program import Program
 from segue.core.usage import Usage
@@ -24,10 +26,19 @@ from segue.core.usage import Usage
 _INSTALL = "npm install -g @google/gemini-cli@latest"
 _RETRY = re.compile(r"\[Retry (\d+)/\d+\] (.*)\. Retrying in (\d+)s", re.DOTALL)
 _FOLDER = re.compile(r"\[in (.*?)\]", re.DOTALL)
+_LOOKING = (
+    *("read_file", "list_directory", "glob", "grep_search"),
+    *("read_mcp_resource", "list_mcp_resources", "update_topic"),
+)
 
 
 class GeminiDialect(Dialect):
     program = Program("gemini", "Gemini CLI", oldest="0.72.0", install=_INSTALL, update=_INSTALL, login="gemini")
+    reports_each_request = True
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._waits_to_read = _waits_to_read(settings)
 
     @classmethod
     def check(cls, settings: Settings) -> None:
@@ -37,17 +48,22 @@ class GeminiDialect(Dialect):
     def fixed(cls, settings: Settings) -> Hashable:
         # It loads a session's nearest .env into the whole process, where other sessions would get it too.
         files = (folder / name for folder in (settings.cwd, *settings.cwd.parents) for name in (".gemini/.env", ".env"))
-        return settings.own_tools, settings.web_search, next(filter(os.path.isfile, files), None)
+        dotenv = next(filter(os.path.isfile, files), None)
+        return settings.own_tools, settings.web_search, dotenv, _waits_to_read(settings)
 
     def launch(self, scratch: Path) -> list[str]:
         if self.settings.functions or self.settings.servers:
             self.env |= trust_for_tools(self.settings.cwd, self.env)
         policy = scratch / "policy.toml"
-        policy.write_text("".join(map(_toml, _rules(self.settings))), encoding="utf-8")
+        policy.write_text("".join(map(_toml, _rules(self.settings, self._waits_to_read))), encoding="utf-8")
         return ["--acp", "--approval-mode", "default", "--admin-policy", str(policy)]
 
     def meter(self, session: str, cwd: Path, cost: float | None) -> Meter:
         return _GeminiMeter(cost)
+
+    def needs_approval(self, tool: Tool) -> bool:
+        # It refuses by itself to read outside its directory.
+        return not (self._waits_to_read and tool.kind in ("read", "search", "think"))
 
     def describe(self, tool: Tool, cwd: Path) -> ToolCall:
         call = tool.call(cwd)
@@ -101,7 +117,15 @@ class _GeminiMeter(Meter):
                 self._unsplit, self._this_prompt = self._unsplit + self._this_prompt, 0
 
 
-def _rules(settings: Settings) -> list[Json]:
+def _waits_to_read(settings: Settings) -> bool:
+    """Whether to have it ask before it reads, since only a question holds back its next model request.
+
+    That rule would outrank the user's own. Behind a wrapper, there is no telling where those are.
+    """
+    return not settings.command and not may_restrict_tools(settings.cwd, environment(settings))
+
+
+def _rules(settings: Settings, waits_to_read: bool) -> list[Json]:
     """An administrator's rules outrank the user's. Among these, a later one outranks an earlier."""
     rules: list[Json] = [{"toolName": "*", "decision": "deny"}]
     if settings.own_tools:
@@ -114,8 +138,10 @@ def _rules(settings: Settings) -> list[Json]:
             {"toolName": "run_shell_command", "argsPattern": '"is_background":true', "decision": "deny"},
             {"toolName": withheld, "decision": "deny"},
         ]
+        if waits_to_read:
+            rules.append({"toolName": _LOOKING, "decision": "ask_user"})
     if settings.web_search:
-        rules.append({"toolName": "google_web_search", "decision": "allow"})
+        rules.append({"toolName": "google_web_search", "decision": "ask_user" if waits_to_read else "allow"})
     rules.append({"toolName": "*", "mcpName": "*", "decision": "ask_user"})
     return [rule | {"priority": priority} for priority, rule in enumerate(rules, 900)]
 

@@ -19,6 +19,7 @@ from segue.agents.errors import AgentError
 from segue.core.usage import Usage
 
 _GO_ON = "Go on with the request above, and end with your whole answer to it."
+_PUT_OFF = "This call did not run, so that you could first be told what follows. Make it again if you still need it"
 _CUT_SHORT = {
     "max_tokens": "it ran out of tokens",
     "max_turn_requests": "it made too many model calls, or went round in a loop",
@@ -49,6 +50,7 @@ class AcpTurn(Turn):
         self._calls: dict[str, Tool] = {}
         self._questions: list[Json] = []  # Requests for permission that cannot be judged yet.
         self._untold: list[str] = []
+        self._tokens_at_last_result = 0
         self._messages: list[str] = []
         self._message_id: object = None
         self._speaking = self._stopped = False
@@ -179,8 +181,9 @@ class AcpTurn(Turn):
         unasked = tool.status == "completed" and not tool.verdicts and call.kind in ("edit", "command")
         if unasked and not self._dialect.held_back(tool):
             self._judge_late(call)
-        if all(other.finished for other in self._calls.values()) and (advice := self.advice()):
-            self._advise(advice, tool)
+        self._tokens_at_last_result = self._reported.tokens
+        if all(other.finished for other in self._calls.values()):
+            self._advise()
 
     def _judge_late(self, call: ToolCall) -> None:
         """It is too late to prevent the call, but the turn must not pass for one that kept to the rules."""
@@ -190,16 +193,13 @@ class AcpTurn(Turn):
         elif not self.stopping:
             self.give_up(AgentError(f"{unasked} {refusal}"))
 
-    def _advise(self, advice: str, tool: Tool) -> None:
-        if self._untold:  # A new prompt is due anyway.
+    def _advise(self) -> None:
+        """After a call, the next model request may be under way. A cancel would leave that one uncounted."""
+        prompt_is_due = bool(self._untold)
+        if (prompt_is_due or self._dialect.advice_by == "prompt") and (advice := self.advice()):
             self._untold.append(advice)
-        elif self._dialect.advice_by == "prompt":
-            self._untold.append(advice)
-            self._go_on()
-        else:
-            # The cancel may come before the model has the tool's result.
-            self._untold += [f"Your last tool call, {tool.title}, ended with:\n{tool.text[:8000]}", advice]
-            self._cancel()
+            if not prompt_is_due:
+                self._go_on()
 
     # Permission
 
@@ -221,7 +221,11 @@ class AcpTurn(Turn):
         call, is_function = self._describe(tool)
         self.tool_started(tool.key, call)
         if call not in tool.verdicts:
-            tool.verdicts[call] = None if is_function else self.judge(call, asked=True)
+            if self._can_put_off(tool) and (advice := self.advice()):
+                self._untold += [f"{_PUT_OFF}: {call.name} {call.detail[:500]}", advice]
+                self._cancel()
+                return False
+            tool.verdicts[call] = None if is_function else self.judge(call, asked=self._dialect.needs_approval(tool))
         if refusal := tool.verdicts[call]:
             self._untold.append(f"This call was refused, and did not run: {call.name} {call.detail[:500]}\n{refusal}")
             if not self._dialect.stops_at_refusal:
@@ -230,3 +234,11 @@ class AcpTurn(Turn):
             return False
         self._dialect.allowed(tool)
         return True
+
+    def _can_put_off(self, tool: Tool) -> bool:
+        """While the agent waits for permission, no model request is under way. A cancel must lose nothing else."""
+        if self._dialect.advice_by != "refusal" or tool.verdicts:
+            return False
+        if self._dialect.reports_each_request and 0 < self._tokens_at_last_result == self._reported.tokens:
+            return False  # The model has yet to see the result of an earlier call of the same response.
+        return all(other.finished or other is tool for other in self._calls.values())
