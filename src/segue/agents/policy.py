@@ -14,8 +14,19 @@ from segue.agents.driver import Access, ToolCall
 from segue.agents.looking import looks_at, only_looks
 from segue.agents.shell import Command, split
 
-# Through these, an edit would become a command that nobody approved. In a linked worktree, `.git` is a file.
-CONTROL_NAMES = (".git", ".claude", ".codex", ".gemini", ".opencode", "opencode.json", "opencode.jsonc", "segue.toml")
+# Through these, an edit would become a command, or a note for later agents, that nobody approved.
+# In a linked worktree, `.git` is a file.
+CONTROL_NAMES = (
+    ".git",
+    ".claude",
+    ".codex",
+    ".gemini",
+    ".opencode",
+    "opencode.json",
+    "opencode.jsonc",
+    "segue.toml",
+    ".segue",
+)
 
 
 @dataclass(frozen=True)

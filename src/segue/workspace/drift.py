@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from itertools import filterfalse
 
 from segue.core.recording import Record
 from segue.workspace import trees
@@ -16,9 +17,9 @@ OLD_GREEN = "files have changed since it ran"
 class Drifts:
     """Judges one site, by its files at the start of the attempt."""
 
-    def __init__(self, site: Site, own_files: Collection[str], sources: Collection[str]) -> None:
+    def __init__(self, site: Site, is_own: Callable[[str], bool], sources: Collection[str]) -> None:
         self._site, self._repo, self._past = site, site.repo, site.past
-        self._own_files, self._sources = own_files, sources
+        self._is_own, self._sources = is_own, sources
         self._present = site.past.known
         standing = [change for change in site.past.changes if change.counts]
         self._last_change = max((change.end for change in standing), default=0)
@@ -72,7 +73,7 @@ class Drifts:
         return first is not None and self._differ(first.before, self._present)
 
     def _differ(self, old: str, new: str) -> bool:
-        paths = self._repo.changes(old, new).keys() - self._own_files
+        paths = set(filterfalse(self._is_own, self._repo.changes(old, new)))
         if not paths or not paths.issubset(self._sources):
             return bool(paths)
         # A module that the flow imports is its source, unless it is also what the steps work on.
@@ -85,7 +86,7 @@ class Drifts:
     def _holds(self, tree: str, change: Change) -> bool:
         """Whether there is anything of the change in the tree to undo."""
         undone, conflicts = trees.undo(self._repo, tree, [change])
-        return bool({*conflicts, *self._repo.changes(tree, undone)}.difference(self._own_files))
+        return not all(map(self._is_own, [*conflicts, *self._repo.changes(tree, undone)]))
 
     def _completed(self, tree: str) -> str:
         """A tree in which the move is complete. Files that are in neither of its states are a person's."""

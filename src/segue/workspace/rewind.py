@@ -109,7 +109,7 @@ class Rewind:
         present = site.present()
         rewound, conflicts = trees.undo(site.repo, present, self._changes(site))
         if not site.past.is_worktree:  # The flow may have been edited while a step ran. That edit is why we are here.
-            own = self._tracker.own_files(site)
+            own = set(filter(self._tracker.own_files(site), [*site.repo.changes(rewound, present), *conflicts]))
             rewound, conflicts = (
                 site.repo.restore(rewound, present, own),
                 [path for path in conflicts if path not in own],

@@ -7,7 +7,8 @@ import functools
 import json
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from segue.workspace.rewind import Rewind, start_afresh
 from segue.workspace.site import Site
 from segue.workspace.store import Store, ref_prefix
 
+_NOTES = ".segue/notes/"
 _making = threading.Lock()
 
 
@@ -96,9 +98,10 @@ class Tracker:
         self._unreplayed = [change for past in self.ledger.sites.values() for change in past.changes if change.counts]
         self.attempt.flush()
 
-    def own_files(self, site: Site) -> set[str]:
-        """The flow's file and what is written about the run. They change between attempts, and are nobody's work."""
-        return _within(site, filter(None, [self.attempt.setup.get("file"), *self.attempt.setup.get("outputs", ())]))
+    def own_files(self, site: Site) -> Callable[[str], bool]:
+        """Picks out the flow's file, what is written about the run, and notes. Their changes are nobody's work."""
+        files = _within(site, filter(None, [self.attempt.setup.get("file"), *self.attempt.setup.get("outputs", ())]))
+        return lambda path: path in files or (path.startswith(_NOTES) and site.past.id == PROJECT)
 
     def tracks(self, live: Live) -> bool:
         return live.id in self._began
@@ -117,8 +120,8 @@ class Tracker:
             others = [each for each in site.past.changes if each.step != live.id and any(map(each.overlaps, own))]
             landed = [each for each in others if each.kind == "merge"]
             began = trees.undo(site.repo, present, own)[0]
-            paths = site.repo.changes(began, present).keys() - trees.paths_of(site.repo, landed) - self.own_files(site)
-            return [site.path / path for path in sorted(paths)], {
+            paths = site.repo.changes(began, present).keys() - trees.paths_of(site.repo, landed)
+            return [site.path / path for path in filterfalse(self.own_files(site), sorted(paths))], {
                 each.step for each in others if each.kind == "write" and each.before != each.after
             }
 
@@ -244,7 +247,7 @@ class Tracker:
 
     def _drifts_of(self, site: Site) -> Drifts:
         if site.past.is_worktree:
-            return Drifts(site, (), ())
+            return Drifts(site, lambda path: False, ())
         return Drifts(site, self.own_files(site), _within(site, self.attempt.setup.get("sources", ())))
 
     def ahead_of(self, branch: Branch, site: Site) -> list[Change]:
