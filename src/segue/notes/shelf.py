@@ -1,0 +1,77 @@
+"""Where a project's notes are: people's in the checkout, and drafts, counts and the index in the private folder."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sqlite3
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from segue import UsageError
+from segue.extend import project
+from segue.notes import markdown
+from segue.notes.index import Filed, Index
+from segue.notes.note import Note, NoteError
+from segue.notes.tally import Tally
+
+
+@dataclass(frozen=True)
+class Shelf:
+    notes: Path
+    drafts: Path
+    index: Index
+    tally: Tally
+
+    def as_it_stands(self, note: Note) -> Note:
+        """Retirement is kept in the tally, so that it changes nobody's file."""
+        return replace(note, status="retired") if self.tally.standing(note.id).retired else note
+
+    def find(self, id: str) -> Filed:
+        if found := self.index.get(id):
+            return found
+        faults = "".join(f"\n{problem}" for problem in self.index.problems() if id in problem.replace(os.sep, "/"))
+        raise UsageError(f"There is no note {id!r} that can be read. `segue notes` lists them.{faults}")
+
+    def has_file_for(self, note: Note) -> bool:
+        return any(os.path.lexists(folder / markdown.file_name(note)) for folder in (self.notes, self.drafts))
+
+    def put(self, note: Note) -> None:
+        """Write a new note, whole or not at all. A file that is there already stays as it is."""
+        file = (self.drafts if note.status == "draft" else self.notes) / markdown.file_name(note)
+        write_new(file, markdown.render(note).encode())
+
+
+@contextlib.contextmanager
+def open_shelf() -> Iterator[Shelf]:
+    """This project's notes, as the files now are. One caller has them at a time."""
+    root, private = project()
+    notes, own = root / ".segue" / "notes", private / "notes"
+    try:
+        for folder in (private.parent.parent, private.parent, private, own):
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+        with (
+            contextlib.closing(Index(own, notes, own / "drafts")) as index,
+            contextlib.closing(Tally(own)) as tally,
+        ):
+            yield Shelf(notes, own / "drafts", index, tally)
+            tally.commit()
+    except OSError as error:
+        raise NoteError(f"Notes cannot be kept in {error.filename or notes}: {error.strerror}.") from None
+    except sqlite3.Error as error:
+        advice = "Its index can be deleted at no loss; tally.sqlite holds the counts."
+        raise NoteError(f"A database in {own} cannot be used: {error}. {advice}") from None
+
+
+def write_new(file: Path, content: bytes) -> None:
+    if os.path.lexists(file):
+        return
+    file.parent.mkdir(parents=True, exist_ok=True)
+    partial = file.with_name(f".{file.name}.partial")  # The next try takes up what a kill leaves.
+    partial.unlink(missing_ok=True)
+    with partial.open("xb") as stream:
+        stream.write(content)
+        stream.flush()
+        os.fsync(stream.fileno())
+    partial.replace(file)
