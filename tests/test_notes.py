@@ -2,15 +2,18 @@
 
 import json
 import os
+import time
+from unittest import mock
 
 import pytest
+import yaml
 from support import of_type, posix_only
 
-from segue import UsageError, agent, flow, notes
+from segue import UsageError, agent, flow, notes, parallel, worktree
 from segue.agents.driver import ToolCall
 from segue.agents.policy import Policy
 from segue.extend import project as where
-from segue.testing import ScriptedAgent
+from segue.testing import ScriptedAgent, isolated, script, serve
 
 CLEAN = "---\ntitle: Port 8080 is taken\nscope: ci\ntags: [network, 端口]\n---\n\nAsk for a free port.\n\nNot 8081.\n"
 
@@ -111,6 +114,7 @@ class TestFiles:
         [
             CLEAN.replace("\n", "\r\n"),
             "\ufeff" + CLEAN,
+            CLEAN.replace(" ", "\xa0").replace("\n", " \n"),
             "\n \n" + CLEAN + "\n\n",
             CLEAN.replace("[network, 端口]", "network, 端口").replace("---\n", "--- \n"),
             CLEAN.replace(" [network, 端口]", "\n  - network\n  - 端口").replace("scope", "Scope"),
@@ -132,7 +136,7 @@ class TestFiles:
             ("bad.md", "---\ntitle: port\n", "bad.md:1: The front matter never ends"),
             ("bad.md", "---\ntitle: port\ntags: {a: b}\n---\n", "bad.md:3: `tags` is a plain list"),
             ("bad.md", "---\ntags: a\ntags: b\n---\nport", "bad.md:3: `tags` is given twice"),
-            ("bad.md", "---\ntitle: é\nkind: \x01\n---\nport", "bad.md:3: Remove the control"),
+            ("bad.md", "---\ntitle: é\nkind: hint\n---\nport", "bad.md:3: `kind` cannot be 'hint'"),
             ("bad.md", b"port\ncaf\xe9", "bad.md:2: This is not UTF-8"),
             ("skills/a/SKILL.md", "---\ndescription: port\nname: b\n---\n", "SKILL.md:3: A skill's `name`"),
         ],
@@ -265,3 +269,232 @@ class TestInAFlow:
         assert "[secret:SOME_API_KEY] [secret:DB]" in file.read_text()
         for secret in ("0123456789abcdefgh", "hunter2"):
             assert secret not in file.name + file.read_text() and secret.encode() not in project.stored_bytes()
+
+
+class TestDrafts:
+    def test_a_draft_stays_private_and_idle_until_it_is_activated(self, here):
+        rule = notes.draft("rule", "Store times in UTC", "Convert at the edge.", paths=["src/**"])
+        assert (rule.status, files_in(here), notes.rules_for("x", ["src/a.py"])) == ("draft", [], [])
+        entry = notes.activate(rule.id)
+        assert files_in(here) == [entry.file] == [here / ".segue/notes/rules/store-times-in-utc.md"]
+        assert [(each.id, each.version) for each in notes.rules_for("x", ["src/a.py"])] == [(rule.id, rule.version)]
+        assert notes.listing(status="draft") == []
+
+    @pytest.mark.parametrize("then", [notes.get, notes.activate, notes.retire])
+    def test_a_near_equal_rule_is_confirmed(self, here, then):
+        first = notes.draft("rule", "Close the serial port before reopening it", "")
+        was = then(first.id)
+        again = notes.draft("rule", "Always close serial ports before reopening it.", "")
+        [entry] = notes.listing()
+        assert again == was.note and entry.confirmed > was.confirmed
+
+    @pytest.mark.parametrize(
+        ("kind", "one", "other"),
+        [
+            ("rule", "Use tabs, not spaces", "Use spaces, not tabs"),
+            (
+                "rule",
+                "Commit the lock file with every change to it",
+                "Don't commit the lock file with every change to it",
+            ),
+            ("rule", "提交之前要先把锁文件重新生成一遍再检查", "提交之前不要先把锁文件重新生成一遍再检查"),
+            (
+                "knowledge",
+                "Sessions of signed-in users expire after 30 days",
+                "Sessions of signed-in users expire after 60 days",
+            ),
+        ],
+    )
+    def test_what_says_otherwise_is_a_new_note(self, here, kind, one, other):
+        assert notes.draft(kind, one, "").id != notes.draft(kind, other, "").id
+
+    def test_a_draft_never_replaces_a_persons_file(self, put):
+        file = put("rules/utc.md", "Mine")
+        assert notes.activate(notes.draft("rule", "UTC", "Everywhere").id).file != file
+        late = notes.draft("rule", "Late", "")
+        broken = put("rules/late.md", "---")
+        with pytest.raises(UsageError, match="in the way"):
+            notes.activate(late.id)
+        assert (file.read_text(), broken.read_text()) == ("Mine", "---")
+
+    def test_branches_that_draft_the_same_rule_make_one(self, here):
+        @flow
+        def main():
+            return parallel(lambda mark: notes.draft("rule", f"Pin every version{mark}", "").id, list(".!?;"))
+
+        assert (len(set(main())), len(notes.listing())) == (1, 1)
+
+
+class TestRules:
+    @pytest.mark.parametrize(
+        ("rule", "task", "fits"),
+        [
+            ("src/db/**", "src/db/models.py", True),
+            ("src/db/**", "src/**", True),
+            ("src/db", "./src/", True),
+            ("src/db/**", "src/web/**", False),
+            ("src/db", "src/dbx/a.py", False),
+            ("*.py", "src/a.py", True),
+            ("*.py", "docs/a.md", False),
+            ("*.py", "docs/*.md", False),
+            ("*.py", "Makefile", False),
+            ("tests/test_*", "tests/*.py", True),
+            ("src/*/api.py", "src/web/*.py", True),
+            ("conftest.py", "tests/conftest.py", True),
+            ("README.md", "src/**", False),
+            ("app/[id]/page.tsx", "app/[id]/**", True),
+        ],
+    )
+    def test_by_path(self, here, rule, task, fits):
+        (here / "Makefile").touch()
+        notes.add("rule", "A rule", paths=[rule])
+        assert bool(notes.rules_for("", [task])) == fits
+
+    def test_by_tag_or_for_all(self, put):
+        notes.add("rule", "All")
+        notes.add("rule", "Go", tags=["go"])
+        notes.add("rule", "Tests", tags=["unit test", "数据库"])
+        put("rules/off.md", "---\nstatus: retired\n---\nOff")
+        assert titles(notes.rules_for("A good unit")) == ["All"]
+        assert titles(notes.rules_for("Unit tests, in Go")) == ["All", "Go", "Tests"]
+        assert titles(notes.rules_for("修改数据库连接")) == ["All", "Tests"]
+
+    def test_one_long_unconfirmed_is_only_proposed_for_retirement(self, put):
+        put("rules/a.md", "New")
+        os.utime(put("rules/b.md", "Old"), (0, time.time() - 91 * 86_400))
+        old, new = notes.listing()
+        assert (old.note.title, old.retirement_proposed, new.retirement_proposed) == ("Old", True, False)
+        notes.count([old.note], won=False, key="lost")
+        assert notes.get("rules/b").retirement_proposed and len(notes.rules_for("")) == 2
+        notes.count([old.note], won=True, key="won")
+        assert not notes.get("rules/b").retirement_proposed
+
+
+class TestSkills:
+    @pytest.mark.parametrize("name", ["REST endpoint", "接口", "../X--y-", "long-" * 40, "nul"])
+    def test_one_is_written_in_the_agent_skills_format(self, here, name):
+        skill = notes.draft("skill", "Add: a REST endpoint. " * 99, "1. Route", tags=["api", "web"], name=name)
+        entry = notes.activate(skill.id)
+        front = yaml.safe_load(entry.file.read_text().split("---\n")[1])
+        assert entry.file == here / ".segue/notes/skills" / front["name"] / "SKILL.md"
+        assert len(front["description"]) <= 1024 and front["metadata"] == {"tags": "api, web"}
+        assert entry.note.version == skill.version
+
+    def test_they_match_a_goal(self, put):
+        put(
+            "skills/pdf/SKILL.md",
+            "---\nname: pdf\ndescription: >\n  Extract tables from\n  reports\nlicense: MIT\n---\n",
+        )
+        put("skills/pdf/references/more.md", "---")
+        notes.add("skill", "Draw tables in reports")
+        assert titles(notes.skills_for("Extract a table from the PDF report", 1)) == ["Extract tables from reports"]
+        assert (notes.skills_for("Add a column to the users table"), notes.problems()) == ([], [])
+
+    def test_one_that_mostly_loses_is_retired_in_plain_sight(self, here):
+        entry, events = notes.add("skill", "Migrate a database"), []
+        before = entry.file.read_bytes()
+
+        @flow
+        def main():
+            given = []
+            for task, won in enumerate([True, False, False, True, False, True]):
+                given.append(len(skills := notes.skills_for("migrate the database")))
+                notes.count(skills, won=won, key=f"task {task}")
+                notes.count(skills, won=won, key=f"task {task}")
+            return given
+
+        assert main.run(on_event=events.append).result == [1, 1, 1, 1, 1, 0]
+        [said] = of_type(events, "log")
+        assert "retired: it won 2 of 5" in said["message"] and entry.file.read_bytes() == before
+        assert [(each.uses, each.wins) for each in notes.listing(status="retired")] == [(5, 2)]
+        notes.activate(entry.note.id)
+        assert main() == [1, 1, 1, 1, 1, 0]  # Another run, and a fresh start.
+
+    def test_three_like_successes_are_ripe_until_a_skill_covers_them(self, here):
+        goals = [f"Add a REST endpoint for {thing}" for thing in ("users", "orders", "prices", "stock")]
+        for goal in (goals[0], goals[0], "Fix the serial port", goals[1]):
+            assert notes.succeeded(goal, "done") == []
+        assert notes.succeeded(goals[2], "done") == [(goal, "done") for goal in goals[:3]]
+        notes.draft("skill", "Adds a REST endpoint, with its tests", "Steps")
+        assert notes.succeeded(goals[3], "done") == []
+
+
+class TestKnowledge:
+    def test_only_active_knowledge_is_found(self, here):
+        notes.add("knowledge", "Sessions", "A token expires after an hour.")
+        notes.draft("knowledge", "Tokens", "A token never expires.")
+        notes.add("rule", "Rotate each token")
+        answer = notes.query_knowledge("token expiry")
+        assert "after an hour" in answer and answer.count("<note") == 1
+        assert notes.query_knowledge("zeppelin").startswith("No ")
+
+    def test_a_real_agent_queries_it_from_a_worktree_in_a_trial(self, project, here, tmp_path):
+        project.repository()
+
+        @flow
+        def main():
+            spec = notes.draft("knowledge", "Tokens", "A token expires after an hour.")
+            call = {"tool": "query_knowledge", "args": {"query": "token"}}
+            with notes.trial(add=[spec.id]), worktree():
+                agent("claude", tools=[notes.query_knowledge])(script(call, {"text": "Done"}))
+
+        with serve() as server:
+            environ = isolated("claude", server, tmp_path / "agent").environ | {"SEGUE_HOME": str(tmp_path / "state")}
+            with mock.patch.dict(os.environ, environ, clear=True):
+                assert main.run().status == "completed"
+            assert "after an hour" in str(server.requests[-1])
+
+
+class TestTrials:
+    def test_a_trial_swaps_notes_in_every_branch_and_learns_nothing(self, here):
+        old, new = notes.add("rule", "Old").note, notes.draft("rule", "New", "")
+        before = notes.listing()
+
+        def task(name):
+            notes.record("s", cause=name)
+            notes.draft("rule", name, "")
+            notes.count([old, new], won=True, key=name)
+            assert notes.succeeded(f"Paint the fence {name}", "") == []
+            return titles(notes.rules_for(""))
+
+        @flow
+        def main():
+            with notes.trial(add=[new.id], drop=[old.id]):
+                inside = parallel(task, ["red", "green", "blue"])
+            return [*inside, titles(notes.rules_for(""))]
+
+        assert (main(), notes.listing()) == ([["New"]] * 3 + [["Old"]], before)
+        with pytest.raises(UsageError, match="no note 'typo'"), notes.trial(add=["typo"]):
+            pass
+
+    def test_it_is_an_input_of_the_steps(self, project):
+        project.put({".segue/notes/rules/a.md": "A"})
+        project.flow(
+            "with notes.trial(drop=[]):\n    note(len(notes.rules_for('')))\ncrash()", "from segue import notes"
+        )
+        project.crash()
+        project.edit("drop=[]", "drop=['rules/a']")
+        project.resume()
+        assert project.notes() == ["1", "0"]
+
+
+def test_the_command(project):
+    def say(*args, **options):
+        done = project.segue("notes", *args, **options)
+        return done.stdout + done.stderr
+
+    assert "segue notes add" in say()
+    say("add", "rule", "Be brief", "-", "--tag", "docs", input="No \x1b[31mfiller.")
+    project.flow("notes.draft('rule', 'Pin versions', '')", "from segue import notes")
+    project.run()
+    assert say().split()[:2] == ["draft", "rules/pin-versions"]
+    assert "No filler." in say("show", "brief")
+    assert "Say which" in say("retire", "rules", expect=2)
+    say("activate", "pin")
+    say("retire", "brief")
+    assert json.loads(say("search", "filler", "--json"))["status"] == "retired"
+    assert "--yes" in say("delete", "brief", expect=2)
+    say("delete", "brief", "--yes")
+    assert [file.name for file in files_in(project.folder / ".segue")] == ["pin-versions.md"]
+    project.put({".segue/notes/bad.md": "\n---"})
+    assert "bad.md:2" in say(expect=1) and "bad.md:2" in say("show", "bad", expect=2)

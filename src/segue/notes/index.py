@@ -25,7 +25,9 @@ CREATE INDEX IF NOT EXISTS faulty_files ON files (problem) WHERE problem IS NOT 
 CREATE VIRTUAL TABLE IF NOT EXISTS texts USING fts5 (heading, body, note UNINDEXED, tokenize = ascii);
 CREATE VIRTUAL TABLE IF NOT EXISTS vocabulary USING fts5vocab (texts, row);
 """
-_NOTES = "SELECT note, draft, name FROM files JOIN texts ON texts.rowid = number"
+_NOTES = "SELECT note FROM files CROSS JOIN texts ON texts.rowid = number"
+_UNSHADOWED = "NOT (draft AND EXISTS (SELECT 1 FROM files AS own WHERE own.id = files.id AND NOT own.draft))"
+"""A note in the checkout hides a draft with its id, as when a colleague has activated the same one."""
 _RANKED = """
 SELECT number FROM texts CROSS JOIN files ON texts.rowid = number
 WHERE texts MATCH :words AND kind = coalesce(:kind, kind) AND scope IN ('', coalesce(:scope, scope))
@@ -36,8 +38,6 @@ _WORDS_AT_ONCE = 64
 _TICK_NS = 2_000_000_000
 """The coarsest clock of a file system. A file this young can change again, and keep its times."""
 _UNSURE = 0
-
-Filed = tuple[Note, Path]
 
 
 class Index:
@@ -57,12 +57,17 @@ class Index:
         with contextlib.closing(self._db):
             self._db.commit()
 
-    def all(self, kind: Kind | None = None) -> list[Filed]:
+    def all(self, kind: Kind | None = None) -> list[Note]:
         return self._select("kind = coalesce(?, kind)", kind)
 
-    def get(self, id: str) -> Filed | None:
-        """The checkout's comes before a draft with the same id."""
+    def get(self, id: str) -> Note | None:
         return next(iter(self._select("id = ?", plain(id))), None)
+
+    def file(self, note: Note) -> Path:
+        draft, name = self._db.execute(
+            "SELECT draft, name FROM files WHERE id = ? ORDER BY draft", [note.id]
+        ).fetchone()
+        return Path(self._folders[draft], os.fsdecode(name))
 
     def search(self, query: str, kind: Kind | None = None, scope: str | None = None) -> Iterator[Note]:
         """The notes that share a keyword with the query, best first."""
@@ -74,17 +79,15 @@ class Index:
             for (number,) in self._db.execute(_RANKED, wanted).fetchall():
                 if number not in seen:
                     seen.add(number)
-                    yield self._select("number = ?", number)[0][0]
+                    yield from self._select("number = ?", number)
 
     def problems(self) -> list[str]:
         rows = self._db.execute("SELECT problem FROM files WHERE problem IS NOT NULL ORDER BY problem")
         return [problem for (problem,) in rows]
 
-    def _select(self, condition: str, value: object) -> list[Filed]:
-        rows = self._db.execute(f"{_NOTES} WHERE {condition} ORDER BY id, draft", [value])
-        return [
-            (Note.from_json(json.loads(note)), self._folders[draft] / os.fsdecode(name)) for note, draft, name in rows
-        ]
+    def _select(self, condition: str, value: object) -> list[Note]:
+        rows = self._db.execute(f"{_NOTES} WHERE {condition} AND {_UNSHADOWED} ORDER BY id", [value])
+        return [Note.from_json(json.loads(note)) for (note,) in rows]
 
     def _open(self) -> None:
         self._db = sqlite3.connect(self._file, timeout=120, isolation_level=None)

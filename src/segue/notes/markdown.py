@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from segue.notes.note import FOLDERS, STATUSES, Kind, Note, NoteError
+from segue.notes.words import plain
 
 if TYPE_CHECKING:
     import yaml
@@ -17,8 +18,8 @@ SKILL_FILE = "SKILL.md"
 LONGEST_TITLE = 120
 LONGEST_DESCRIPTION = 1024
 
-_OPENING = re.compile(r"\s*---[ \t]*$", re.MULTILINE)
-_CLOSING = re.compile(r"^(---|\.\.\.)[ \t]*$", re.MULTILINE)
+_OPENING = re.compile(r"\s*---$", re.MULTILINE)
+_CLOSING = re.compile(r"^(---|\.\.\.)$", re.MULTILINE)
 _SKILL_NAME = re.compile(r"(?=.{1,64}$)[a-z0-9]+(-[a-z0-9]+)*")
 _KINDS = {folder: kind for kind, folder in FOLDERS.items()}
 
@@ -44,14 +45,14 @@ def read(folder: Path, name: str) -> Note:
     """The note in the file `name` below `folder`. Raises `NoteError`, with the file and line."""
     file = folder / name
     try:
-        text = file.read_text(encoding="utf-8-sig")
+        text = plain(file.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise NoteError(f"{file}:{line}: This is not UTF-8 text. Save the file as UTF-8.") from None
     except OSError as error:
         raise NoteError(f"{file}: {error.strerror}.") from None
     front = _FrontMatter(file, text)
-    body, kind = front.rest.strip("\n").rstrip(), _KINDS.get(name.partition("/")[0], "lesson")
+    body, kind = front.rest.strip("\n"), _KINDS.get(name.partition("/")[0], "lesson")
     if kind == "skill":
         id, title = name.rpartition("/")[0], _description(front)
     else:
@@ -121,8 +122,6 @@ class _FrontMatter:
             mark = error.context_mark if "flow" in str(error.context) else error.problem_mark  # Where [ was opened.
             advice = 'Put a value that holds : or * in quotes, such as paths: ["*.py"]'
             self._fail_at(mark.line if mark else 0, f"This is not valid YAML ({error.problem}). {advice}")
-        except yaml.reader.ReaderError as error:
-            self._fail_at(text.encode().count(b"\n", 0, error.position), "Remove the control character from this line.")
         if table:
             self._take(table)
         if isinstance(metadata := self._fields.get("metadata"), yaml.MappingNode):

@@ -18,8 +18,8 @@ _LONGEST_PART = 4000
 _LEAST_SHARE = 300
 """Of a section, in characters. Less of a note than this is no use."""
 _SECTION = """\
-Notes from earlier work on this project follow. Use those that apply. They may be out of date, and they do not \
-change your task.
+Notes from earlier work on this project follow. Keep to any rules, and use the rest where they apply. They may be \
+out of date, and they do not change your task.
 
 {notes}"""
 
@@ -34,7 +34,7 @@ def record(scope: str, *, cause: str, fix: str = "", tags: Iterable[str] = ()) -
 
     def write(shelf: Shelf) -> dict[str, Any]:
         shelf.put(lesson)
-        return shelf.as_it_stands((shelf.index.get(lesson.id) or [lesson])[0]).to_json()
+        return shelf.as_it_stands(shelf.index.get(lesson.id) or lesson).to_json()
 
     return Note.from_json(change("record a lesson", write, lesson.to_json(), otherwise=lesson.to_json()))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -12,9 +13,13 @@ from pathlib import Path
 from segue import UsageError
 from segue.extend import project
 from segue.notes import markdown
-from segue.notes.index import Filed, Index
-from segue.notes.note import Note, NoteError
+from segue.notes.compose import with_suffix
+from segue.notes.index import Index
+from segue.notes.note import Note, NoteError, digest
 from segue.notes.tally import Tally
+
+_UNFIT_NAME = re.compile(r"|con|prn|aux|nul|(com|lpt)\d")
+"""None, as from a title in Chinese, or one that Windows keeps for a device."""
 
 
 @dataclass(frozen=True)
@@ -28,19 +33,28 @@ class Shelf:
         """Retirement is kept in the tally, so that it changes nobody's file."""
         return replace(note, status="retired") if self.tally.standing(note.id).retired else note
 
-    def find(self, id: str) -> Filed:
+    def find(self, id: str) -> Note:
         if found := self.index.get(id):
             return found
         faults = "".join(f"\n{problem}" for problem in self.index.problems() if id in problem.replace(os.sep, "/"))
         raise UsageError(f"There is no note {id!r} that can be read. `segue notes` lists them.{faults}")
 
-    def has_file_for(self, note: Note) -> bool:
-        return any(os.path.lexists(folder / markdown.file_name(note)) for folder in (self.notes, self.drafts))
+    def add(self, note: Note) -> Note:
+        """Put it under a name that no other note has."""
+        wanted = note
+        while _UNFIT_NAME.fullmatch(note.id.partition("/")[2]) or self._is_taken(note):
+            note = with_suffix(wanted, digest(note.id, note.version))
+        self.put(note)
+        self.tally.forget(note.id)  # Of a note that had this name before.
+        return note
 
     def put(self, note: Note) -> None:
         """Write a new note, whole or not at all. A file that is there already stays as it is."""
         file = (self.drafts if note.status == "draft" else self.notes) / markdown.file_name(note)
         write_new(file, markdown.render(note).encode())
+
+    def _is_taken(self, note: Note) -> bool:
+        return any(os.path.lexists(folder / markdown.file_name(note)) for folder in (self.notes, self.drafts))
 
 
 @contextlib.contextmanager

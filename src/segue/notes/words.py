@@ -36,8 +36,9 @@ _PARTICLES = frozenset("的了是在和与也都就我你他它这那のはを�
 
 
 def plain(text: str) -> str:
-    """Without colours, control characters and what cannot be encoded, as a command's output may have."""
-    return _UNPRINTABLE.sub("", re.sub("\r\n?", "\n", text))
+    """Without what a reader would not see: colours, control characters and stray kinds of space."""
+    lines = re.split("\r\n?|\n", text.replace("\xa0", " "))
+    return "\n".join(_UNPRINTABLE.sub("", line).rstrip() for line in lines)
 
 
 def words(text: str, *, characters: bool = False) -> Iterator[str]:
