@@ -55,7 +55,8 @@ def measure(project: Path, count: int, runs: int) -> dict[str, list[float]]:
     for number in range(count):
         (lessons / f"a-lesson-with-a-name-of-the-usual-length-{number}.md").write_text(writer.lesson())
     time.sleep(SETTLING)
-    env = os.environ | {"SEGUE_HOME": str(project / "state")}
+    env = os.environ | {"SEGUE_HOME": str(project / "state"), "PYTHONPYCACHEPREFIX": str(project / "bytecode")}
+    env.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package is compiled.
     timings = defaultdict(list)
 
     def python(*arguments: str, input: str = "") -> str:
@@ -64,6 +65,8 @@ def measure(project: Path, count: int, runs: int) -> dict[str, list[float]]:
     def recall(words: int) -> list[float]:
         return [float(seconds) for seconds in python("-c", RECALL, input=writer.text(words)).split()]
 
+    python("-m", "segue", "--help")
+    recall(8)
     for _ in range(min(runs, 3)):
         for index in project.glob("state/projects/*/notes/index*"):
             index.unlink()
