@@ -7,7 +7,7 @@ from unittest import mock
 
 import pytest
 import yaml
-from support import of_type, posix_only
+from support import eventually, of_type, posix_only
 
 from segue import UsageError, agent, flow, notes, parallel, worktree
 from segue.agents.driver import ToolCall
@@ -200,6 +200,7 @@ class TestInAFlow:
             "from segue import notes\n@step(readonly=True)\ndef look(): note('looked')",
         )
         project.crash()
+        eventually(lambda: project.state()["status"] == "interrupted")  # The guard has taken its last snapshot.
         assert project.notes() == ["looked", "checked"]
         project.put({".segue/notes/new.md": "apple three", ".segue/notes/old.md": "apple edited"})
         assert (json.loads(project.resume().stdout), project.notes()) == (["apple one"], [])

@@ -37,7 +37,7 @@ _PARTICLES = frozenset("的了是在和与也都就我你他它这那のはを�
 
 def plain(text: str) -> str:
     """Without what a reader would not see: colours, control characters and stray kinds of space."""
-    lines = re.split("\r\n?|\n", text.replace("\xa0", " "))
+    lines = re.split("\r\n?|\n", unicodedata.normalize("NFC", text).replace("\xa0", " "))
     return "\n".join(_UNPRINTABLE.sub("", line).rstrip() for line in lines)
 
 
