@@ -27,3 +27,11 @@ def here(tmp_path, monkeypatch):
 def project(tmp_path):
     with Project(tmp_path) as made:
         yield made
+
+
+@pytest.fixture
+def repo(project, monkeypatch):
+    """A checkout as the working directory, for flows that run in this process."""
+    monkeypatch.chdir(project.repository().folder)
+    monkeypatch.setenv("HOME", project.env["HOME"])
+    return project

@@ -12,6 +12,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from segue import flow
+from segue.core.journal import Journal
+from segue.testing import ScriptedAgent
+
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell or signals")
 
 HEADER = '''\
@@ -50,6 +54,26 @@ def alive(pid):
 
 def of_type(events, type, **fields):
     return [event for event in events if event["type"] == type and fields.items() <= event.items()]
+
+
+def scripted(body, replies=(), **options):
+    """Run a function as a flow, in this process. The `Run` also has the `prompts` and `events`."""
+    script = replies if isinstance(replies, ScriptedAgent) else ScriptedAgent(replies)
+
+    @flow
+    def main():
+        return body()
+
+    events = []
+    ended = main.run(agent=script, on_event=events.append, **options)
+    ended.prompts, ended.events = script.prompts, events
+    return ended
+
+
+def journal(run):
+    """All the events of a run of this process."""
+    with Journal.here() as stored:
+        return list(stored.events(stored.run(run)))
 
 
 class Project:

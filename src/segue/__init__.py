@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from segue import notes as notes
     from segue.agents.agent import Agent as Agent
     from segue.agents.agent import agent as agent
     from segue.agents.errors import AgentCrashed as AgentCrashed
@@ -38,18 +39,33 @@ if TYPE_CHECKING:
     from segue.core.narration import report as report
     from segue.core.parallel import Failure as Failure
     from segue.core.parallel import ParallelFailed as ParallelFailed
-    from segue.core.parallel import Spawned as Spawned
     from segue.core.parallel import parallel as parallel
-    from segue.core.parallel import spawn as spawn
     from segue.core.runs import Run as Run
     from segue.core.runs import RunUnfinished as RunUnfinished
+    from segue.core.spawning import Spawned as Spawned
+    from segue.core.spawning import spawn as spawn
     from segue.core.usage import Usage as Usage
     from segue.core.waits import ask as ask
     from segue.core.waits import sleep as sleep
     from segue.flows import Flow as Flow
     from segue.flows import flow as flow
+    from segue.patterns.as_agent import as_agent as as_agent
+    from segue.patterns.converge import Convergence as Convergence
+    from segue.patterns.converge import Finding as Finding
+    from segue.patterns.converge import converge as converge
+    from segue.patterns.gate import Gate as Gate
     from segue.patterns.gate import GateFailed as GateFailed
     from segue.patterns.gate import gate as gate
+    from segue.patterns.graph import Graph as Graph
+    from segue.patterns.graph import GraphFailed as GraphFailed
+    from segue.patterns.graph import GraphResult as GraphResult
+    from segue.patterns.loop import LoopResult as LoopResult
+    from segue.patterns.loop import loop as loop
+    from segue.patterns.pipeline import PipelineResult as PipelineResult
+    from segue.patterns.pipeline import Stage as Stage
+    from segue.patterns.pipeline import pipeline as pipeline
+    from segue.patterns.verify import Verification as Verification
+    from segue.patterns.verify import verify as verify
     from segue.workspace.commands import CommandFailed as CommandFailed
     from segue.workspace.commands import Completed as Completed
     from segue.workspace.commands import sh as sh
@@ -72,12 +88,19 @@ else:
         "core.functions": "step",
         "core.limiting": "budget",
         "core.narration": "log phase report",
-        "core.parallel": "Failure ParallelFailed Spawned parallel spawn",
+        "core.parallel": "Failure ParallelFailed parallel",
         "core.runs": "Run RunUnfinished",
+        "core.spawning": "Spawned spawn",
         "core.usage": "Usage",
         "core.waits": "ask sleep",
         "flows": "Flow flow",
-        "patterns.gate": "GateFailed gate",
+        "patterns.as_agent": "as_agent",
+        "patterns.converge": "Convergence Finding converge",
+        "patterns.gate": "Gate GateFailed gate",
+        "patterns.graph": "Graph GraphFailed GraphResult",
+        "patterns.loop": "LoopResult loop",
+        "patterns.pipeline": "PipelineResult Stage pipeline",
+        "patterns.verify": "Verification verify",
         "workspace.commands": "CommandFailed Completed sh",
         "workspace.directory": "cwd",
         "workspace.git": "GitError",
@@ -86,9 +109,11 @@ else:
         "workspace.worktrees": "Worktree worktree",
     }
     _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
-    __all__ = sorted(_MODULES)
+    __all__ = sorted([*_MODULES, "notes"])
 
     def __getattr__(name: str) -> object:
+        if name == "notes":
+            return import_module("segue.notes")
         if name not in _MODULES:
             raise AttributeError(f"module 'segue' has no attribute {name!r}")
         value = globals()[name] = getattr(import_module(f"segue.{_MODULES[name]}"), name)

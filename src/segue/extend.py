@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 from segue.agents.driver import (
     Answer,
@@ -21,33 +23,85 @@ from segue.agents.driver import (
     Settings,
     ToolCall,
 )
-from segue.core.branch import anywhere, current
+from segue.core import home, source
+from segue.core.branch import active, anywhere, current
+from segue.core.claims import Claim
+from segue.core.functions import IS_STEP, Recorded, decide
 from segue.core.narration import Group
+from segue.core.parallel import checked_items
+from segue.core.schemas import Shape
+from segue.core.secrets import Secrets
+from segue.core.spawning import Lane, settle
 from segue.core.steps import give_up, perform
-from segue.core.work import Reading
-from segue.workspace.protection import left_behind, protected_changes
+from segue.core.styles import present_style
+from segue.core.values import annotation
+from segue.core.values import for_display as as_json
+from segue.core.work import Minor
+from segue.flows import BaseFlow
+from segue.loading import find_flow, import_file
+from segue.workspace.protection import fingerprint, left_behind, protected_changes
 
 __all__ = [
     "Answer",
     "Attachment",
+    "Claim",
     "Conversation",
     "Driver",
     "Function",
     "Health",
     "Host",
+    "Lane",
     "McpServer",
     "Observer",
     "Position",
     "Request",
     "Settings",
+    "Shape",
     "ToolCall",
+    "annotate",
+    "annotation",
+    "as_json",
     "call",
+    "checked_items",
+    "decide",
+    "durable",
+    "find_flow",
+    "fingerprint",
     "give_up",
+    "hide",
+    "import_file",
     "left_behind",
     "now",
+    "project",
     "protected_changes",
+    "read_source",
+    "recorded",
+    "settle",
     "span",
+    "this_run",
 ]
+T = TypeVar("T")
+
+
+class ThisRun(NamedTuple):
+    id: str
+    dry_run: bool
+    in_step: bool
+    """Inside a `@step` or an agent's tool, where no other step can be taken."""
+
+
+def this_run() -> ThisRun | None:
+    branch = active.get()
+    if branch is None or branch.done:
+        return None
+    return ThisRun(branch.attempt.run.id, branch.attempt.dry_run, branch.live is not None)
+
+
+def project() -> tuple[Path, Path]:
+    """The root of the user's checkout, and this project's private folder in the state directory."""
+    branch = active.get()
+    root = home.project_root(branch.attempt.cwd if branch else Path.cwd())
+    return root, home.project_folder(root)
 
 
 def span(kind: str, name: str, **fields: Any) -> Group:
@@ -55,12 +109,43 @@ def span(kind: str, name: str, **fields: Any) -> Group:
     return Group(kind, name, **fields)
 
 
-def call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def annotate(**fields: Any) -> None:
+    """Add to the `*_done` event of the innermost span."""
+    anywhere("annotate").span.annotate(fields)
+
+
+def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call the user's function, and await it if the flow is async. So one pattern serves both styles."""
-    return anywhere("call").attempt.style.call(function, args, kwargs)
+    branch = active.get()
+    return (branch.attempt.style if branch else present_style()).call(function, args, kwargs)
+
+
+def durable(function: Callable[..., Any], readonly: bool = False) -> Callable[..., Any]:
+    """A flow or a `@step` as it is, and any other function as a step. Either way, to be called with no `await`."""
+    if isinstance(function, BaseFlow) or hasattr(function, IS_STEP):
+        return lambda *args, **kwargs: call(function, *args, **kwargs)
+    step = Recorded(function, readonly)
+    return lambda *args, **kwargs: step.call(args, kwargs)
+
+
+def recorded(name: str, function: Callable[[], T], *inputs: object) -> T:
+    """A small reading step, which runs again only if its JSON `inputs` change. It runs in a dry run too."""
+    value: T = perform(Minor(name, lambda live: live.blocking(function), *inputs), current(name))
+    return value
 
 
 def now() -> float:
     """The Unix time at which this point was first reached."""
-    seconds: float = perform(Reading("now", lambda live: time.time()), current("now"))
-    return seconds
+    return recorded("now", time.time)
+
+
+def hide(text: str) -> str:
+    """With placeholders for the keys in the environment, and for the values that the run has passed in `env`."""
+    branch = active.get()
+    return (branch.secrets if branch else Secrets.of("", os.environ)).hide(text)
+
+
+def read_source(path: Path) -> bytes:
+    """Read a file that defines a flow. An edit to it then counts as an edit to the flow, and not as changed files."""
+    source.include(str(path))
+    return path.read_bytes()

@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar
@@ -24,7 +25,7 @@ from segue.core.events import Listener
 from segue.core.narration import Group
 from segue.core.options import Options
 from segue.core.runs import Owner, Run, RunUnfinished
-from segue.core.styles import Style, Threads
+from segue.core.styles import Style, present_style
 from segue.core.values import Codec, annotation, for_display
 
 P = ParamSpec("P")
@@ -32,6 +33,10 @@ T = TypeVar("T")
 _OPTIONS = {each.name for each in fields(Options)} - {"stand_in", "outputs"}
 _SECRET = re.compile(r"(api_?key|token|secret|password)$", re.IGNORECASE)
 _FLAGS = frozenset({"--dry-run", "--agent", "--model", "--json", "--id", "--help", "-h"})
+
+Attach = Callable[[Attempt], AbstractContextManager[object]]
+ambient: ContextVar[tuple[Attach, ...]] = ContextVar("segue_ambient", default=())
+"""Attached to every attempt that starts in this context. That is how a test gets at one."""
 
 
 @dataclass
@@ -45,7 +50,7 @@ class Launch:
     """`agent`, `model` and `command`, for agents that name none."""
     folder: Path | None = None
     """The journal's, if it is not that of the working directory."""
-    attachments: list[Callable[[Attempt], AbstractContextManager[object]]] = field(default_factory=list)
+    attachments: list[Attach] = field(default_factory=list)
     """Views and listeners, which last as long as the attempt."""
 
 
@@ -101,7 +106,7 @@ class BaseFlow:
                 return style.call(self.function, call.args, call.kwargs)
 
             with contextlib.ExitStack() as stack:
-                for attach in launch.attachments:
+                for attach in (*launch.attachments, *ambient.get()):
                     stack.enter_context(attach(attempt))
                 shown = {name: for_display(value) for name, value in arguments.items()}
                 attempt.begin(file=self.file, args=shown, agent=defaults.get("agent"), model=defaults.get("model"))
@@ -198,7 +203,7 @@ class BaseFlow:
 class Flow(BaseFlow, Generic[P, T]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run it and return its result. Raises its error if it fails, and `RunUnfinished` if it waits or stops."""
-        result: T = self.call(args, kwargs, Threads(), called_from_script())
+        result: T = self.call(args, kwargs, present_style(), called_from_script())
         return result
 
     def run(self, *args: Any, **keywords: Any) -> Run[T]:
@@ -208,7 +213,7 @@ class Flow(BaseFlow, Generic[P, T]):
         `command`, and the flags of `segue resume`: `yes`, `keep_done`, `rewind`, `keep_files`, `retry_failed`,
         `from_step`, `max_usd`, `max_tokens`, `max_seconds`, `max_turns`, `dry_run` and `raw`.
         """
-        return self.start(args, keywords, Threads())
+        return self.start(args, keywords, present_style())
 
 
 def flow(function: Callable[P, T]) -> Flow[P, T]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import os
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from types import TracebackType
@@ -16,7 +15,8 @@ from segue.agents.driver import Access, Attachment
 from segue.agents.options import Options, in_force, named
 from segue.agents.tools import MAX_FILE_BYTES, Tool, Toolbox, attach
 from segue.agents.turn import Outcome, Reply, Turn
-from segue.core.branch import Branch, Moment, active, current
+from segue.core.branch import Branch, active, current
+from segue.core.claims import Claim
 from segue.core.code import Code
 from segue.core.errors import UsageError
 from segue.core.inputs import identify
@@ -29,7 +29,6 @@ from segue.workspace.directory import Directory, StrPath, content_at, locate
 
 T = TypeVar("T")
 MAX_PROMPT_CHARACTERS = 16_000_000
-_claiming = threading.Lock()
 
 
 class TurnOptions(TypedDict, total=False):
@@ -91,14 +90,14 @@ class Agent:
             )
         self._name, self._cwd, self._tools = name, cwd, Toolbox(tools)
         self._given = {each.name: passed[each.name] for each in fields(Options) if passed.get(each.name) is not None}
-        self._maker = active.get()
-        attempt = self._maker.attempt if self._maker else None
+        maker = active.get()
+        attempt = maker.attempt if maker else None
         for each in Options.of(named(attempt, name, self._given)).fallback:  # Mistakes show now, not at 3 a.m.
             named(attempt, _fallback(each)[0], {})
-        self._home = self._maker.site if self._maker else None
+        self._home = maker.site if maker else None
         """An agent that was made in a worktree never works in the checkout."""
         self._dialogue = Dialogue()
-        self._used: Moment | None = None
+        self._claim = Claim()
         self._block: BlockRun | None = None
 
     def __call__(self, prompt: str, **options: Unpack[TurnOptions]) -> Reply:
@@ -149,7 +148,7 @@ class Agent:
         while last and not (branch and branch.comes_after(last.moment)):
             last = last.before
         twin = copy.copy(self)
-        twin._dialogue, twin._maker, twin._used, twin._block = Dialogue(last), branch, None, None
+        twin._dialogue, twin._claim, twin._block = Dialogue(last), Claim(last.moment if last else None), None
         return twin
 
     @property
@@ -195,7 +194,8 @@ class Agent:
         branch = current("agent")
         attempt = branch.attempt
         _check_prompt(prompt)
-        self._claim(branch)
+        if not self._claim.take():
+            self._dialogue = Dialogue()
         given = self._given | {
             key: value for key, value in (("model", model), ("timeout", timeout)) if value is not None
         }
@@ -242,22 +242,6 @@ class Agent:
         # Options that are not set leave no trace, so that a new option does not change old turns' inputs.
         turn.inputs = dumps({name: value for name, value in inputs.items() if value})
         return perform(turn, branch), turn
-
-    def _claim(self, branch: Branch) -> None:
-        with _claiming:
-            used = self._used or (self._dialogue.last and self._dialogue.last.moment)
-            if used and [used[0], *used[0].ancestors()][-1].closing and not branch.comes_after(used):
-                self._dialogue, used = Dialogue(), None  # It was made outside a flow, and that run is over.
-            if used and not branch.comes_after(used):
-                raise UsageError(
-                    f"This agent was used by the branches {used[0].name!r} and {branch.name!r}, and neither comes "
-                    "after the other. Give each branch its own, with `.fork()` or `agent()`."
-                )
-            self._used = branch, branch.clock
-        for each in (branch, *branch.ancestors()):
-            if each is self._maker:
-                break
-            each.keepable = False  # Skipping it would take this turn out of a conversation that goes on.
 
 
 def _check_prompt(prompt: object) -> None:

@@ -37,7 +37,8 @@ class Person:
         if not attempt.attended:
             return "The flow's `allow` list does not cover this, and nobody is there to approve it."
         question = Question(self._id(), f"Let the agent use {call.name}?\n{what}", {"enum": _CHOICES})
-        answer = self._put(question, lasting=False, needless=approved)  # Another turn may be asking the same.
+        # Another turn may be asking the same.
+        answer = self._put(question, lasting=False, needless=approved, approval=True)
         if answer == "for this run":
             attempt.save(approved=[*attempt.setup.get("approved", ()), key])
         if answer is NO_ANSWER:
@@ -66,7 +67,7 @@ class Person:
         self._save(asked=None, answered=[*saved.get("answered", ()), [text, answer]])
         return str(answer)
 
-    def _put(self, question: Question, lasting: bool, needless: Callable[[], bool] = bool) -> Any:
+    def _put(self, question: Question, lasting: bool, needless: Callable[[], bool] = bool, **more: Any) -> Any:
         def pause(seconds: float) -> None:
             if self._live.halted or needless():
                 raise Stopped
@@ -74,7 +75,7 @@ class Person:
 
         try:
             with self._paused():
-                return question.put(self._live, pause, lasting)
+                return question.put(self._live, pause, lasting, **more)
         except Stopped:
             return NO_ANSWER
 

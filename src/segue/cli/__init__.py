@@ -23,6 +23,8 @@ _COMMANDS = {
     "export": "transfer",
     "import": "transfer",
     "clean": "cleaning",
+    "new": "new",
+    "notes": "notes",
     "config": "config",
     "doctor": "doctor",
     "demo": "demo",

@@ -1,23 +1,15 @@
-"""Finds a flow in a file."""
+"""What the FILE of a command stands for: a flow, a graph, or one of the examples."""
 
 from __future__ import annotations
 
-import importlib
-import sys
-from importlib.machinery import PathFinder, SourceFileLoader
-from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
-from types import ModuleType
 
 from segue.core.errors import UsageError
-from segue.core.failures import describe_error
 from segue.core.runs import Owner
 from segue.flows import BaseFlow
+from segue.loading import find_flow, import_file
 
-_STARTS_ITSELF = (
-    "This file starts a run as soon as it is imported, so Segue cannot load it. "
-    'Put that call under `if __name__ == "__main__":`.'
-)
+GRAPHS = (".yaml", ".yml", ".json")
 _FROM_A_THREAD = (
     "A flow was called from a thread that the running flow started by itself, so it would be a separate run "
     "that no resume could replay. Use `parallel` or `spawn`."
@@ -25,84 +17,36 @@ _FROM_A_THREAD = (
 
 
 def split_target(target: str) -> tuple[Path, str | None]:
-    """FILE or FILE:FLOW. A Windows drive has a colon too."""
+    """FILE, FILE:FLOW or example:NAME. A Windows drive has a colon too."""
     file, _, name = target.rpartition(":")
+    if file == "example":
+        return example(name), None
     path, flow = (
         (Path(file), name) if file and name.isidentifier() and not Path(target).exists() else (Path(target), None)
     )
     if not path.is_file():
         problem = f"`{path}` is a folder" if path.is_dir() else f"There is no file {path}"
-        raise UsageError(f"{problem}. Give the path of a Python file that has a @flow.")
+        raise UsageError(f"{problem}. Give the path of a Python file that has a @flow, or of a graph.")
     return path.absolute(), flow
 
 
 def load_flow(path: Path, name: str | None) -> BaseFlow:
-    module = _import(path)
-    flows = {value.name: value for value in vars(module).values() if isinstance(value, BaseFlow)}
-    own = {name: flow for name, flow in flows.items() if flow.function.__module__ == module.__name__} or flows
-    if name in flows:
-        return flows[name]
-    if not flows:
-        raise UsageError(f"{path.name} has no flow. Put @flow on a function at its top level: from segue import flow")
-    if name:
-        raise UsageError(f"{path.name} has no flow `{name}` at its top level. It has: {', '.join(flows)}.")
-    if len(own) > 1 and "main" not in own:
-        choices = " or ".join(f"{path.name}:{name}" for name in own)
-        raise UsageError(f"{path.name} has several flows, and none is called `main`. Say which: {choices}")
-    return own.get("main") or next(iter(own.values()))
+    if path.suffix.lower() in GRAPHS:
+        from segue.patterns.graph import Graph
+
+        return Graph.load(path).as_flow()
+    return find_flow(import_file(path), name)
+
+
+def example(name: str) -> Path:
+    import importlib.resources
+
+    folder = Path(str(importlib.resources.files("segue_examples") / "hello.py")).parent
+    known = {each.stem: each for each in sorted(folder.iterdir()) if each.suffix in (".py", *GRAPHS)}
+    if path := known.get(Path(name).stem.replace("-", "_")):
+        return path
+    raise UsageError(f"There is no example called {name!r}. They are in {folder}:\n  " + "\n  ".join(known))
 
 
 def forbid_other_runs() -> None:
     Owner.refusal = _FROM_A_THREAD
-
-
-def _import(path: Path) -> ModuleType:
-    Owner.refusal = _STARTS_ITSELF
-    try:
-        return _execute(path)
-    except (Exception, SystemExit) as error:
-        from segue.terminal.summary import format_error
-
-        shown = describe_error(error)
-        if isinstance(error, SyntaxError) and error.lineno:
-            place = {
-                "file": error.filename,
-                "line": error.lineno,
-                "function": "<module>",
-                "text": (error.text or "").strip(),
-            }
-            shown |= {"message": error.msg, "trace": [*shown["trace"], place]}
-        raise UsageError(f"{path.name} could not be loaded.\n{format_error(shown)}") from None
-    finally:
-        Owner.refusal = None
-
-
-def _execute(path: Path) -> ModuleType:
-    """Import it so that both its neighbours and, inside a package, relative imports are found."""
-    root, package = path.parent, list[str]()
-    while (root / "__init__.py").exists() and root.name.isidentifier():
-        package, root = [root.name, *package], root.parent
-    name = path.stem
-    taken = name in sys.modules or name in sys.stdlib_module_names or _elsewhere(name, path)
-    if not name.isidentifier() or (taken and not package):  # As `select.py` and `my-flow.py` would be.
-        name = "flow_" + "".join(each if each.isalnum() else "_" for each in name)
-    # After the standard library, which Segue goes on importing, so that a `select.py` beside the flow is harmless.
-    first = next((at for at, entry in enumerate(sys.path) if entry.endswith("-packages")), 0)
-    sys.path[first:first] = dict.fromkeys([str(path.parent), str(root)])
-    if package:
-        importlib.import_module(".".join(package))
-    name = ".".join([*package, name])
-    if name in sys.modules and package:
-        return sys.modules[name]
-    loader = SourceFileLoader(name, str(path))
-    spec = spec_from_file_location(name, path, loader=loader)
-    assert spec
-    module = sys.modules[name] = module_from_spec(spec)
-    # From the source, never a cached .pyc: Python misses an edit that keeps the size, within one second.
-    exec(loader.source_to_code(path.read_bytes(), str(path)), vars(module))
-    return module
-
-
-def _elsewhere(name: str, path: Path) -> bool:
-    spec = PathFinder.find_spec(name)
-    return bool(spec and spec.origin and Path(spec.origin).absolute() != path)

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from segue.core.work import Live
 
 active: ContextVar[Branch | None] = ContextVar("segue_branch", default=None)
+_RESULTS = 1 << 128
+"""A result is counted once for each path to it, and a graph has very many."""
 Moment = tuple["Branch", int]
 """A branch, and its `clock` at some point."""
 
@@ -156,7 +158,7 @@ class Branch:
         for other in others:
             self.history.join(other.history)
             other.joined_by += (now,)
-            self.results += other.results - other.first_results
+            self.results = (self.results + other.results - other.first_results) % _RESULTS
             self.partial |= other.partial
             if other.fresh is not self.fresh:
                 self.fresh = (self.fresh, other.fresh)
@@ -314,6 +316,11 @@ class Branch:
                 parent.wake()
         for waiter in self.waiters[:]:
             waiter.wake()
+
+    def give_way(self) -> None:
+        """End one that was halted before it began. It leaves no events."""
+        self.error = self.halt
+        self.release()
 
     def join(self, other: Branch, may_deadlock: bool = False) -> Any:
         """Wait for another branch, and return its value or raise its error."""

@@ -12,15 +12,16 @@ from segue.core.branch import current
 from segue.core.code import Code
 from segue.core.errors import NotRecordable, UsageError
 from segue.core.failures import describe_error
-from segue.core.inputs import NoValue, digest
+from segue.core.inputs import NoValue, digest, identify
 from segue.core.questions import ask_within
 from segue.core.steps import check_options, perform
 from segue.core.values import SCALARS, Codec, annotation, dumps
-from segue.core.work import Live, Work
+from segue.core.work import Live, Minor, Work
 
 P = ParamSpec("P")
 T = TypeVar("T")
 Once = str | Callable[..., str] | None
+IS_STEP = "_segue_step"
 _LONGEST_SHOWN = 400
 
 
@@ -54,7 +55,18 @@ def step(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     def call(*args: Any, **kwargs: Any) -> Any:
         return recorded.call(args, kwargs)
 
-    return call
+    return recorded.marking(call)
+
+
+def decide(function: Callable[..., object], *args: object) -> bool:
+    """The user's verdict, the same on replay. One that rests on no step, and so perhaps on files, is recorded."""
+    branch = current("decide")
+    before = branch.place, branch.results, branch.clock
+    verdict = bool(branch.attempt.style.call(function, args, {}))
+    if (branch.place, branch.results, branch.clock) != before:
+        return verdict
+    inputs = Code(function).read()[0], identify(args)
+    return bool(perform(Minor("verdict", lambda live: verdict, *inputs, sees_files=True), branch))
 
 
 class Recorded:
@@ -94,6 +106,11 @@ class Recorded:
         self._names = [each.name for each in parameters] if plain else None
         self._head = f'{{"step":{dumps(self.name)},'
         source.adopt(function)
+
+    def marking(self, wrapper: Callable[P, T]) -> Callable[P, T]:
+        """So that a pattern can tell a step from a function that it must record itself."""
+        vars(wrapper)[IS_STEP] = True
+        return wrapper
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         branch = current(self.name)

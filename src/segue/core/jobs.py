@@ -16,12 +16,12 @@ from segue.core.values import Codec, annotation, dumps
 
 
 class Job:
-    def __init__(self, function: Callable[..., Any], caller: str) -> None:
+    def __init__(self, function: Callable[..., Any], caller: str, kind: str = "branch") -> None:
         if not callable(function):
             raise UsageError(f"`{caller}` takes a function first, not {brief(function)}. Pass it without calling it.")
         self.function, named = function, _behind(function)
         self.name = getattr(named, "__name__", type(named).__name__)
-        self.id = digest(self.name)
+        self.id, self._kind = digest(self.name), kind
         self._codec = Codec("A branch's result", lambda: annotation(named))
 
     def run(
@@ -32,11 +32,13 @@ class Job:
         on_end: Callable[[Branch], None] | None = None,
     ) -> None:
         record = (branch.id, branch.parent.id, "branch", branch.traits) if branch.is_new and branch.parent else ()
-        span = branch.span = Span(branch, "branch", branch.name, None, *record)
+        span = branch.span = Span(branch, self._kind, branch.name, None, *record)
         branch.enter()
         value, error, kept, start = None, None, None, (0, 0)
         try:
             branch.check()
+            if any(isinstance(other.error, Exception) for other in after):
+                span.annotate({"status": "skipped"})
             for other in after:
                 branch.join(other)
             start = branch.history.digest, branch.results

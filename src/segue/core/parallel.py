@@ -1,4 +1,4 @@
-"""Opening branches: `spawn` for one, `parallel` for one per item."""
+"""`parallel`: a branch for each item."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import itertools
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar, overload
+from typing import Any, Literal, TypeVar, overload
 
 from segue.core import failures
 from segue.core.branch import Branch, current
@@ -49,42 +49,6 @@ class ParallelFailed(SegueError):
         return [failure.error for failure in self.failures]
 
 
-class Spawned(Generic[T]):
-    """A branch that runs beside the one that opened it."""
-
-    def __init__(self, branch: Branch) -> None:
-        self.branch = branch
-
-    def result(self) -> T:
-        """Wait for the branch, and return its value or raise its error."""
-        value: T = _join(current("result"), self.branch)
-        return value
-
-
-def spawn(function: Callable[..., T], *args: Any, key: object = None, after: Iterable[Spawned[Any]] = ()) -> Spawned[T]:
-    """Run `function(*args)` in a new branch, once the branches in `after` are done.
-
-    The branch is known by the function's name and by `key`, or else the arguments. The branch that opened it
-    does not end before it, and fails if it failed and nobody asked for its result.
-    """
-    parent = current("spawn")
-    parent.check()
-    job = Job(function, "spawn")
-    needs = [after] if isinstance(after, Spawned) else list(after)
-    if not all(isinstance(each, Spawned) for each in needs):
-        raise UsageError("`after` takes what `spawn` returned, as in spawn(deploy, after=[build, test]).")
-    known_by = key if key is not None else args[0] if len(args) == 1 else args
-    shown = [key] if key is not None else args
-    child = parent.open(job.id, identify(known_by), f"{job.name}({', '.join(map(brief, shown))})")
-    child.handling = sys.exception() or parent.handling
-    parent.unjoined[child] = None
-    before = [each.branch for each in needs]
-    for other in before:  # Now, and not when its thread starts, so that timing decides nothing.
-        other.waiters.append(child)
-    parent.attempt.style.start(iter([lambda: job.run(child, args, before)]), 1)
-    return Spawned(child)
-
-
 @overload
 def parallel(
     function: Callable[[Item], T],
@@ -123,7 +87,10 @@ def parallel(
     parent = current("parallel")
     parent.check()
     job = Job(function, "parallel")
-    listed = _checked(items, limit, errors)
+    if errors not in ("raise", "cancel", "collect"):
+        raise UsageError(f'`errors` is "raise", "cancel" or "collect", not {errors!r}.')
+    check_limit(limit)
+    listed = checked_items(items)
     keys = listed if key is None else [key(item) for item in listed]
     weights = [checked_limits({"`weight`": weight(item)}).get("`weight`", 1) for item in listed] if weight else []
     group = _Group(parent, job, listed, keys, limit, errors)
@@ -203,9 +170,8 @@ class _Group:
                 self._cancel()
 
         def run(child: Branch) -> None:
-            if child.halt:  # It never began, so it leaves no events.
-                child.error = child.halt
-                child.release()
+            if child.halt:
+                child.give_way()
             else:
                 self._job.run(child, (self._items[child],), (), ended)
             running.discard(child)
@@ -252,22 +218,19 @@ class _Group:
         return [failed.get(child, child.value) for child in finished]
 
 
-def _join(branch: Branch, other: Branch) -> Any:
-    if other.attempt is not branch.attempt:
-        raise UsageError(f"The branch {other.name} belongs to another run.")
-    return branch.join(other, may_deadlock=True)
-
-
-def _checked(items: Iterable[Item], limit: int, errors: str) -> list[Item]:
-    if errors not in ("raise", "cancel", "collect"):
-        raise UsageError(f'`errors` is "raise", "cancel" or "collect", not {errors!r}.')
-    if not isinstance(limit, int) or not 1 <= limit <= MAX_LIMIT:
+def check_limit(limit: int) -> int:
+    if type(limit) is not int or not 1 <= limit <= MAX_LIMIT:
         raise UsageError(f"`limit` is a whole number from 1 to {MAX_LIMIT:,}, not {limit!r}.")
+    return limit
+
+
+def checked_items(items: Iterable[Item]) -> list[Item]:
+    """As a list, in an order that every attempt agrees on."""
     if isinstance(items, str | bytes):
-        raise UsageError("`parallel` was given a string, which would run one branch for each character. Pass a list.")
+        raise UsageError("The items are a string, which would run one branch for each character. Pass a list.")
     listed = list(itertools.islice(items, MAX_ITEMS + 1))
     if len(listed) > MAX_ITEMS:
-        raise UsageError(f"`parallel` takes up to {MAX_ITEMS:,} items. Give each branch a batch of them.")
+        raise UsageError(f"A list may have up to {MAX_ITEMS:,} items. Give each branch a batch of them.")
     # A set's order differs from one process to the next, and so would the results'.
     return sorted(listed, key=identify) if isinstance(items, set | frozenset) else listed
 

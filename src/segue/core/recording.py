@@ -129,9 +129,9 @@ class Recording:
                     self.by_id[span].checkpoint = loads(body)
                 case "agent_progress":
                     self.by_id[span].usage = Usage(*loads(body))
-                case "branch_started":
+                case _ if form == "branch" and type.endswith("_started"):  # Or a node's, or a stage's.
                     self.nodes.setdefault(key, Node(key, self.nodes[branch], name, body))
-                case "branch_done":
+                case _ if key in self.nodes and type.endswith("_done"):
                     self.nodes[key].result = (id, form, body)
                 case "parallel_done":
                     self.cancellations[key] = (span, set(loads(body)))

@@ -60,6 +60,7 @@ class _Version:
 # People edit a flow while it runs, so each version is kept: a step is known by the code that ran.
 _versions: dict[str, list[_Version]] = {}
 _adopted: set[str] = set()
+_included: set[str] = set()
 
 
 def is_project_file(path: str | None) -> bool:
@@ -88,6 +89,11 @@ def adopt(function: Any) -> str | None:
     return _adopt(code, code.co_filename) if code else None
 
 
+def include(path: str) -> None:
+    """Take a file that is no Python module, such as a graph, as part of the project's source."""
+    _included.add(os.path.abspath(path))
+
+
 @cache
 def _adopt(code: CodeType, path: str) -> str | None:
     if package := _INSTALLED.match(path):
@@ -100,7 +106,7 @@ def snapshot(also: Iterable[str] = ()) -> dict[str, str]:
     """The hash of each of the project's loaded files."""
     loaded = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
     paths = {os.path.abspath(path) for path in loaded if path and path.endswith(".py") and is_project_file(path)}
-    return {path: remember(path) for path in sorted({*paths, *also})}
+    return {path: remember(path) for path in sorted({*paths, *_included, *also})}
 
 
 def of_function(code: CodeType) -> Definition:

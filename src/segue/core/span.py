@@ -35,7 +35,7 @@ def status_of(error: BaseException | None) -> str:
 class Span:
     """Opens inside the branch's present span. `record` is the columns that replay reads."""
 
-    __slots__ = ("began", "branch", "failed", "id", "kind", "name", "ok", "parent")
+    __slots__ = ("began", "branch", "extra", "failed", "id", "kind", "name", "ok", "parent")
 
     def __init__(
         self, branch: Branch, kind: str, name: str, fields: dict[str, Any] | None = None, *record: str
@@ -43,6 +43,7 @@ class Span:
         self.branch, self.kind, self.name = branch, kind, label(branch.secrets.hide(name))
         self.parent: Span | None = branch.span
         self.ok = self.failed = 0
+        self.extra: dict[str, Any] | None = None
         self.began = perf_counter()
         data = branch.secrets.hide_in_json(dumps(fields)) if fields else ""
         parent_id = self.parent.id if self.parent else 0
@@ -53,13 +54,17 @@ class Span:
         data = self.branch.secrets.hide_in_json(dumps(fields)) if fields else ""
         return self.branch.attempt.log.add(type, self.id, 0, "", data, key, "", form, body)
 
+    def annotate(self, fields: dict[str, Any]) -> None:
+        """More for its `*_done` event."""
+        self.extra = (self.extra or {}) | fields
+
     def end(self, error: BaseException | None, fields: dict[str, Any] | None = None, *record: str) -> None:
         elapsed = (perf_counter() - self.began) * 1000
-        if error is None and fields is None:  # The usual case, kept clear of the JSON encoder.
+        if error is None and fields is None and self.extra is None:  # The usual case, kept clear of the JSON encoder.
             status, data = "completed", f'{{"status":"completed","elapsed_ms":{elapsed:.1f}}}'
         else:
-            status = status_of(error)
-            fields = {"status": status, "elapsed_ms": round(elapsed, 1)} | (fields or {})
+            fields = {"status": status_of(error), "elapsed_ms": round(elapsed, 1)} | (fields or {}) | (self.extra or {})
+            status = str(fields["status"])
             if error and status == "failed":
                 fields["error"] = describe_error(error)
             data = self.branch.secrets.hide_in_json(dumps(fields))

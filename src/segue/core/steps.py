@@ -15,7 +15,7 @@ from segue.core.recording import Record
 from segue.core.secrets import SecretGone
 from segue.core.span import Span
 from segue.core.values import dumps
-from segue.core.work import Live, Reading, Work
+from segue.core.work import Live, Minor, Work
 
 _MASKED = "+secret"
 
@@ -51,7 +51,11 @@ def give_up(error: Exception) -> None:
         if not (live.previous and live.previous.form == "retry"):
             raise error
 
-    perform(Reading("giving up", fail_first))
+    try:
+        perform(Minor("giving up", fail_first))
+    except type(error) as raised:  # If that is the recorded one, its words may be out of date.
+        failures.blame(error, failures.blamed(raised) or 0)
+        raise error from None
 
 
 def check_options(readonly: bool, fresh: bool, once: object) -> None:

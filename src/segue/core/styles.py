@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextvars
 import queue
+import sys
 import threading
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from types import CoroutineType
@@ -59,6 +60,13 @@ class Style(Protocol):
 
     def interrupt(self, owner: object) -> None:
         """Break into the user's code, where that is safe."""
+
+
+def present_style() -> Style:
+    """For a run that starts here. A pattern that was awaited outside any flow starts an async one."""
+    tasks = sys.modules.get("segue.core.tasks")
+    style: Style = tasks.Tasks() if tasks and tasks.is_bridged() else Threads()
+    return style
 
 
 def not_a_branch(what: str, kind: str) -> UsageError:

@@ -86,6 +86,10 @@ def without_waiting(call: Coroutine[Any, Any, T]) -> T:
     raise AssertionError("The call blocked.")
 
 
+def is_bridged() -> bool:
+    return isinstance(greenlet.getcurrent(), _Bridge)
+
+
 def wait_for(awaitable: Awaitable[T]) -> T:
     result: T = greenlet.getcurrent().parent.switch(awaitable)
     return result
@@ -201,7 +205,7 @@ class Tasks:
         return asyncio.current_task()
 
     def check_caller(self, owner: object, what: str) -> None:
-        if not isinstance(greenlet.getcurrent(), _Bridge):
+        if not is_bridged():
             raise UsageError(
                 f"`{what}` would block this async flow. Import it from `segue.aio`, not `segue`, and `await` it."
             )

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeVar, overload
+from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from segue.core.branch import current
 from segue.core.errors import TimedOut, UsageError
+from segue.core.inputs import digest
 from segue.core.questions import NO_ANSWER, ask_within
 from segue.core.recording import Record
 from segue.core.schemas import Shape, example
@@ -18,26 +19,39 @@ from segue.core.work import Live, Work
 T = TypeVar("T")
 
 
+class AskOptions(TypedDict, total=False):
+    timeout: float | None
+    patch: str | None
+
+
 @overload
-def ask(question: str, *, default: str = ..., timeout: float | None = None) -> str: ...
+def ask(question: str, *, default: str = ..., **options: Unpack[AskOptions]) -> str: ...
 @overload
 def ask(
-    question: str, options_or_type: type[T] | Sequence[T], *, default: T = ..., timeout: float | None = None
+    question: str, options_or_type: type[T] | Sequence[T], *, default: T = ..., **options: Unpack[AskOptions]
 ) -> T: ...
 @overload
 def ask(
-    question: str, options_or_type: Mapping[str, Any], *, default: Any = ..., timeout: float | None = None
+    question: str, options_or_type: Mapping[str, Any], *, default: Any = ..., **options: Unpack[AskOptions]
 ) -> Any: ...
-def ask(question: str, options_or_type: Any = str, *, default: Any = NO_ANSWER, timeout: float | None = None) -> Any:
+def ask(
+    question: str,
+    options_or_type: Any = str,
+    *,
+    default: Any = NO_ANSWER,
+    timeout: float | None = None,
+    patch: str | None = None,
+) -> Any:
     """Ask a person for text, one of some options, or a value of a type.
 
     With nobody attached, the run ends `waiting` until `segue answer`. Once `timeout` seconds have passed since
     it was first asked, the answer is `default`, or `TimedOut` is raised if there is none.
+    A `patch` is shown with it, and makes it an approval, which no agent can give in a person's place.
     """
     branch = current("ask")
     check_seconds("timeout", timeout)
     shape = Shape(options_or_type)
-    work = _Question(question, shape, default, timeout, branch.results)
+    work = _Question(question, shape, default, timeout, branch.results, patch)
     data = perform(work, branch)
     return default if data is None else shape.build(data[0])
 
@@ -61,14 +75,16 @@ class _Question(Work):
     mode = "read"
     waits_for_person = True
 
-    def __init__(self, text: str, shape: Shape, default: Any, timeout: float | None, results: int) -> None:
+    def __init__(
+        self, text: str, shape: Shape, default: Any, timeout: float | None, results: int, patch: str | None
+    ) -> None:
         self.name, self._shape, self._timeout = text, shape, timeout
         self._default = {} if default is NO_ANSWER else {"default": shape.data_for(default)}
         if default not in (NO_ANSWER, None) and (errors := shape.errors(self._default["default"])):
             raise UsageError(f"The default for {text!r} is not a possible answer: {errors[0]}")
-        self.inputs = dumps(
-            {"question": text, "schema": shape.schema, "earlier results": f"{results:x}"} | self._default
-        )
+        self._approval = {} if patch is None else {"approval": True, "patch": patch}
+        inputs = {"question": text, "schema": shape.schema, "earlier results": f"{results:x}"} | self._default
+        self.inputs = dumps(inputs | ({} if patch is None else {"patch": digest(patch)}))
 
     def run(self, live: Live) -> Any:
         saved = live.saved if live.saved and live.previous and live.previous.form == "open" else None
@@ -77,7 +93,9 @@ class _Question(Work):
         text = self.name
         for round in range(1_000):
             try:
-                data = ask_within(live, f"{round}", text, self._shape.schema, saved["deadline"], **self._default)
+                data = ask_within(
+                    live, f"{round}", text, self._shape.schema, saved["deadline"], **self._default, **self._approval
+                )
             except TimedOut:
                 if self._default:
                     return None

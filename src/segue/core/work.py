@@ -89,6 +89,16 @@ class Reading(Work):
         return self._read(live)
 
 
+class Minor(Reading):
+    """One that only keeps a pattern replayable. The views leave it out."""
+
+    def starting(self, previous: Record | None) -> dict[str, Any]:
+        return {"minor": True}
+
+    def ended(self, *_: object) -> dict[str, Any]:
+        return {"minor": True}
+
+
 class Effort:
     """Something that a branch does which blocks, and may have to end early."""
 

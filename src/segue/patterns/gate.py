@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import shlex
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 
-from segue import Completed, SegueError, UsageError, sh
+from segue import Completed, SegueError, StartFailed, UsageError, sh
 from segue.extend import call, give_up, left_behind, protected_changes, span
+from segue.patterns.common import whole_number
 
 StrPath = str | os.PathLike[str]
 Command = str | Sequence[StrPath]
+Fix = Callable[[str], object] | Command | None
 
 _REPAIR = """\
 Make this check pass: {check}
@@ -33,10 +35,91 @@ class GateFailed(SegueError):
     code = "gate_failed"
 
 
+@dataclass(frozen=True)
+class Checked:
+    """How a gate stands. It is truthy when green."""
+
+    name: str
+    result: Completed
+    tampering: str
+    """A diff of the protected files that have changed."""
+    fixes: int = 0
+
+    def __bool__(self) -> bool:
+        return self.result.ok and not self.tampering
+
+    @property
+    def mistyped(self) -> bool:
+        """The shell knows no such program, and no edit to the project would change that."""
+        program = self.name.split()[0]
+        return self.result.code == 127 and program in self.result.stderr and "/" not in program
+
+    @property
+    def request(self) -> str:
+        """What to tell whoever is to mend it."""
+        if self.tampering:
+            return _RESTORE.format(patch=self.tampering)
+        return _REPAIR.format(check=self.name, code=self.result.code, output=self.result.tail(20_000))
+
+    @property
+    def problem(self) -> str:
+        """What to tell a person."""
+        after = f" after {self.fixes} {'fix' if self.fixes == 1 else 'fixes'}" if self.fixes else ""
+        if self.tampering:
+            return f"Protected files still differ{after}: {self.tampering.splitlines()[0]}"
+        return f"`{self.name}` exits with code {self.result.code}{after}\n{self.result.tail()}".strip()
+
+
+@dataclass(frozen=True)
+class Gate:
+    """A check with the options of `gate`, for a `loop`."""
+
+    command: Command
+    _: KW_ONLY
+    fix: Fix = None
+    attempts: int = 1
+    protect: Sequence[StrPath] = ()
+    cwd: StrPath | None = None
+    env: Mapping[str, StrPath] | None = None
+    timeout: float | None = None
+
+    def __post_init__(self) -> None:
+        whole_number("attempts", self.attempts, least=0)
+        if not isinstance(self.command, str | list | tuple) or not self.name.strip():
+            raise UsageError(f'A gate\'s check is a command, such as ["pytest", "-q"], and not {self.command!r}.')
+
+    @property
+    def name(self) -> str:
+        return self.command if isinstance(self.command, str) else shlex.join(map(str, self.command))
+
+    def check(self, fixes: int = 0) -> Checked:
+        try:
+            result = self._run(self.command, readonly=True)
+        except StartFailed as error:
+            if not os.path.dirname(self.command[0]):  # A program at a path may be what the work is to make.
+                raise
+            result = Completed(127, stderr=str(error))
+        return Checked(self.name, result, protected_changes(self.protect), fixes)
+
+    def mend(self) -> Checked:
+        """Check, and while it is red let `fix` have a try."""
+        checked = self.check()
+        while not (checked or self.fix is None or checked.fixes == self.attempts or checked.mistyped):
+            if callable(self.fix):
+                call(self.fix, checked.request)
+            else:
+                self._run(self.fix, readonly=False)
+            checked = self.check(checked.fixes + 1)
+        return checked
+
+    def _run(self, command: Command, readonly: bool) -> Completed:
+        return sh(command, readonly=readonly, check=False, cwd=self.cwd, env=self.env, timeout=self.timeout)
+
+
 def gate(
     command: Command,
     *,
-    fix: Callable[[str], object] | Command | None = None,
+    fix: Fix = None,
     attempts: int = 3,
     protect: Sequence[StrPath] = (),
     cwd: StrPath | None = None,
@@ -48,34 +131,8 @@ def gate(
     Until then `fix` has a try, `attempts` times at most. That is a command, or an agent or function, which is given
     a prompt with what is wrong. If `GateFailed` ends the run, a resume gets as many attempts again.
     """
-    if not isinstance(attempts, int) or attempts < 0:
-        raise UsageError(f"`attempts` is a whole number, 0 or more, not {attempts!r}.")
-    if callable(command):
-        raise UsageError('A gate\'s check is a command, such as ["pytest", "-q"], and not a function.')
-    name = command if isinstance(command, str) else shlex.join(map(str, command))
-
-    with span("gate", name):
-        while True:
-            for fixes in itertools.count():
-                result = sh(command, readonly=True, check=False, cwd=cwd, env=env, timeout=timeout)
-                tampering = protected_changes(protect)
-                if result and not tampering:
-                    return result
-                mistyped = result.code == 127 and isinstance(command, str) and name.split()[0] in result.stderr
-                if fix is None or fixes == attempts or (mistyped and "/" not in name.split()[0]):
-                    break
-                if not callable(fix):
-                    sh(fix, check=False, cwd=cwd, env=env, timeout=timeout)
-                elif tampering:
-                    call(fix, _RESTORE.format(patch=tampering))
-                else:
-                    call(fix, _REPAIR.format(check=name, code=result.code, output=result.tail(20_000)))
-            after = f" after {fixes} {'fix' if fixes == 1 else 'fixes'}" if fixes else ""
-            if tampering:
-                give_up(GateFailed(f"Protected files still differ{after}: {tampering.splitlines()[0]}"))
-            else:
-                give_up(
-                    GateFailed(
-                        f"`{name}` exits with code {result.code}{after}\n{result.tail()}".strip() + left_behind()
-                    )
-                )
+    spec = Gate(command, fix=fix, attempts=attempts, protect=protect, cwd=cwd, env=env, timeout=timeout)
+    with span("gate", spec.name):
+        while not (checked := spec.mend()):
+            give_up(GateFailed(checked.problem + ("" if checked.tampering else left_behind())))
+        return checked.result

@@ -7,7 +7,7 @@ from typing import TextIO
 
 from segue.terminal.summary import summary
 from segue.terminal.text import Event, Line, count, mark, plain, write
-from segue.terminal.tree import STEPS, Span, Tree
+from segue.terminal.tree import BRANCHES, STEPS, Span, Tree
 from segue.terminal.wording import body, headline, title
 
 REUSED_IN_A_ROW = 5
@@ -35,6 +35,8 @@ class Lines:
             self._clock = time.strftime("%H:%M:%S ", time.localtime(self._second))
         if event["type"] == "run_done":
             self._write("\n" + plain(summary(event, told=self._tree.plan)))
+        elif event.get("minor") and not self._verbose:
+            return
         elif event is span.start:
             self._started(span)
         elif event is span.end:
@@ -54,7 +56,7 @@ class Lines:
             self._write(self._format(root, [[mark("interrupted"), ("Interrupted", "")]]) + "\n")
 
     def _started(self, span: Span) -> None:
-        if span.start.get("reused") or (span.kind == "branch" and not self._verbose):
+        if span.start.get("reused") or (span.kind in BRANCHES and not self._verbose):
             return
         if span.kind == "step" and not (self._verbose or span.start.get("until")):
             self._write("")  # Most steps are quick, and one line at their end is enough.
@@ -76,11 +78,11 @@ class Lines:
                 write(self._stream, self._tell(span, event))
         elif span.status == "reused":
             self._held.pop(span, None)
-        elif span.kind != "branch" or span.status == "failed":  # Otherwise its steps have said it all.
+        elif span.kind not in BRANCHES or span.status in ("failed", "skipped") or event.get("outcome"):
             self._write(self._tell(span, event))
 
     def _tell(self, span: Span, event: Event) -> str:
-        name = "branch" if span.kind == "branch" else title(span, full=self._verbose)  # The margin names it.
+        name = span.kind if span.kind in BRANCHES else title(span, full=self._verbose)  # The margin names it.
         return self._format(span, [headline(span, name), *body(event, span, verbose=self._verbose)])
 
     def _format(self, span: Span, lines: list[Line]) -> str:

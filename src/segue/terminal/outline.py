@@ -9,7 +9,7 @@ from sys import maxsize as ALL
 from textwrap import wrap
 
 from segue.terminal.text import Line, clean, dotted, one_line
-from segue.terminal.tree import Span
+from segue.terminal.tree import BRANCHES, Span
 from segue.terminal.wording import error_text
 
 
@@ -62,7 +62,7 @@ def _children(parent: Span, detail: Detail, guide: str, depth: int, width: int) 
         left -= 1
         head, below = (guide + "├ ", guide + "│ ") if left else (guide + "└ ", guide + "  ")
         lead = ""
-        if detail.compact and span.kind == "branch":
+        if detail.compact and span.kind in BRANCHES:
             branch = span
             while len(span.running) == 1 and (span is branch or span.kind != "parallel"):
                 span, lead = next(iter(span.running.values())), branch.name

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from segue.terminal.text import (
+    BAR,
     Event,
     Line,
     as_text,
@@ -20,6 +21,7 @@ from segue.terminal.text import (
 )
 
 LISTED = 10
+_PATCH_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _KINDS = {"agent": "turn"}
 _SCALARS = {"string": "text", "integer": "a whole number", "number": "a number", "boolean": "y or n"}
 
@@ -39,7 +41,9 @@ def question_lines(question: Event) -> list[Line]:
         terms += f" At {moment(deadline)} {outcome}"
     elif default_answer(question):
         terms += f" Default: {default}"
-    return [[mark("waiting"), (first, "bold")], *indent([*body, [(terms, "dim")]])]
+    patch = excerpt(question["patch"], None) if question.get("patch") else []
+    shown: list[Line] = [[BAR, (line, _PATCH_STYLES.get(line[:1], ""))] for line in patch]
+    return [*shown, [mark("waiting"), (first, "bold")], *indent([*body, [(terms, "dim")]])]
 
 
 def default_answer(question: Event) -> str:

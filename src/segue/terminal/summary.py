@@ -143,7 +143,7 @@ def _explanations(done: Event, told: Event | None) -> list[list[Line]]:
         sections.append(plan_lines(plan))
     questions = _open_questions(done)
     for question in questions[:LISTED]:
-        first, *rest = question_lines(question)
+        first, *rest = question_lines(question | {"patch": None})  # That has just been shown.
         label = f"  question {one_line(question['question_id'])}" if len(questions) > 1 else ""
         sections.append([[*first, (label, "dim")], *rest])
     return [*sections, more(questions)] if more(questions) else sections

@@ -22,6 +22,7 @@ MARKS = {
     "failed": ("✗", "red"),
     "partial": ("!", "yellow"),
     "waiting": ("?", "yellow"),
+    "skipped": ("–", "dim"),
 }
 
 _UNSAFE = re.compile(

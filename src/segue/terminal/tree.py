@@ -9,6 +9,7 @@ from segue.core.usage import Usage
 from segue.terminal.text import Event, one_line, usage_of
 
 STEPS = frozenset({"step", "command", "agent"})
+BRANCHES = frozenset({"branch", "node", "stage"})
 TAIL = 1000
 
 
@@ -134,7 +135,7 @@ class Tree:
             return span
         span.parent = parent = self._open.get(event.get("parent_id"), self.root)
         span.branch = parent.branch
-        if kind in ("branch", "node"):
+        if kind in BRANCHES:
             span.branch = f"{parent.branch} › {one_line(span.name, 48)}".removeprefix(" › ")
         self._open[event["span_id"]] = parent.running[event["span_id"]] = span
         return span
@@ -155,8 +156,10 @@ class Tree:
                 above.ran += not reused
             if event.get("usage"):
                 _spend(span, usage_of(event["usage"]))
+        if event.get("minor"):
+            return
         status = span.status
-        if event["status"] in ("completed", "failed"):
+        if event["status"] in ("completed", "failed", "skipped"):
             parent.units += (parent.kind, span.kind) != ("phase", "parallel")
             if parent.kind == "parallel" and parent.parent and parent.parent.kind == "phase":
                 parent.parent.units += 1

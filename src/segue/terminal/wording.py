@@ -56,6 +56,7 @@ def facts(span: Span) -> str:
         f"until {moment(start['until'])}" if start.get("until") and not end else None,
         f"exit {end['code']}" if end.get("code") else None,
         end.get("refused") and f"not landed: {one_line(end['refused'])}",
+        end.get("outcome") and one_line(end["outcome"]),
         count(span.corrections, "correction") if span.corrections else None,
         reuse if status == "reused" or end.get("reused") else None,
         status if status not in ("running", "completed", "reused", "failed") else None,
@@ -89,14 +90,15 @@ def headline(span: Span, name: str = "") -> Line:
 
 def symbol(span: Span) -> tuple[str, str]:
     """A failure under `check=False` or `errors="collect"` still completes, but a tick would mislead."""
-    flawed = (
-        span.status == "completed" and span.end and (span.end.get("code") or span.end.get("refused") or failures(span))
-    )
-    return mark("partial" if flawed else span.status)
+    end = span.end or {}
+    flawed = end.get("code") or end.get("refused") or end.get("passed") is False or failures(span)
+    return mark("partial" if flawed and span.status == "completed" else span.status)
 
 
 def title(span: Span, *, full: bool = False) -> str:
     """Unless `full`, a program goes by its base name, which leaves room for its arguments."""
+    if span.kind in ("pipeline", "loop", "verify", "converge", "graph"):
+        return f"{span.kind} {span.name}"
     if span.kind not in ("command", "gate", "merge"):
         return span.name
     name = span.name if full else _PROGRAM.sub(r"\1", span.name)

@@ -75,12 +75,13 @@ def sh(
     cwd: StrPath | None = None,
     env: Mapping[str, StrPath] | None = None,
     timeout: float | None = None,
+    name: str | None = None,
 ) -> Completed:
     """Run a command: a list as it is, a string through the shell. Its stdin is empty.
 
     Unless `check` is false, a failure raises `CommandFailed`. `env` is laid over Segue's own environment, and its
     values are kept out of the journal. Whatever the command leaves running is ended with it.
-    `readonly`, `fresh` and `once` are as for `@step`.
+    `readonly`, `fresh` and `once` are as for `@step`. `name` is shown in place of the command.
     """
     branch = current("sh")
     check_options(readonly, fresh, once)
@@ -89,6 +90,7 @@ def sh(
     variables, directory = as_environment(env), locate(branch, cwd)
     branch.secrets = branch.secrets.adding(variables)
     work = _Command(words, directory, variables, check, timeout)
+    work.name = name or work.name
     work.set_mode(readonly, fresh, once)
     hashes = branch.secrets.fingerprint(variables)
     work.inputs = dumps({"command": words, "directory": directory.name, "env": hashes, "check": bool(check)})

@@ -1,4 +1,4 @@
-"""What a gate asks of the files."""
+"""What gates and loops ask of the files."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from segue.core.branch import Branch, current
 from segue.core.errors import UsageError
 from segue.core.steps import perform
-from segue.core.work import Live, Reading
+from segue.core.work import Live, Minor, Reading
 from segue.workspace import patterns
 from segue.workspace.folder import ignored
 from segue.workspace.git import GitError, split
@@ -44,6 +44,27 @@ def protected_changes(protect: patterns.Patterns = ()) -> str:
     work = Reading("protected files", read, wanted, inherited, sees_files=True)
     work.harmless = not branch.attempt.replay  # A preview cannot tell.
     found: str = perform(work, branch)
+    return found
+
+
+def fingerprint() -> str | None:
+    """A hash of the files at this point of the flow, as a small step. Outside git there is none."""
+    branch = current("fingerprint")
+    tracker = track(branch.attempt)
+
+    def look() -> str | None:
+        try:
+            site = branch.site if isinstance(branch.site, Site) else tracker.checkout()
+        except GitError:
+            return None
+        return site.position(lambda change: branch.history.covers(change.stretch))
+
+    def read(live: Live) -> str | None:
+        return None if branch.attempt.dry_run or not (tracker.in_git or branch.site) else live.blocking(look)
+
+    work = Minor("fingerprint", read)
+    work.harmless = not branch.attempt.replay
+    found: str | None = perform(work, branch)
     return found
 
 

@@ -105,6 +105,8 @@ class MergeQueue:
 
     def decide(self, request: Request) -> Verdict:
         while not request.verdict:
+            if request.live.halted:  # It would never land, and would lead for ever.
+                raise Stopped
             with contextlib.suppress(_Decided), self.leading(request.live, request):
                 self._serve(request)
         return request.verdict

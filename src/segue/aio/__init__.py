@@ -6,15 +6,16 @@ There is no second implementation: each call runs the plain one through the brid
 from __future__ import annotations
 
 import functools
+import importlib
 import inspect
-import sys
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Generator, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, ParamSpec, Self, TypeVar, Unpack, overload
 
 import segue
+from segue.aio.bridge import Soon, bridged
+from segue.aio.bridge import awaitable as awaitable
 from segue.core import narration, tasks
-from segue.core.branch import Branch, active, not_awaited
 from segue.core.errors import UsageError
 from segue.core.functions import Once, Recorded
 from segue.core.parallel import Failure
@@ -27,89 +28,29 @@ if TYPE_CHECKING:
     from segue import phase as phase
     from segue.agents.agent import TurnOptions
     from segue.agents.answers import Validator
+    from segue.aio.patterns import Graph as Graph
+    from segue.aio.patterns import as_agent as as_agent
+    from segue.aio.patterns import converge as converge
+    from segue.aio.patterns import gate as gate
+    from segue.aio.patterns import loop as loop
+    from segue.aio.patterns import notes as notes
+    from segue.aio.patterns import pipeline as pipeline
+    from segue.aio.patterns import verify as verify
 
 P = ParamSpec("P")
 T = TypeVar("T")
 Item = TypeVar("Item")
-Soon = Coroutine[Any, Any, T]
-
-
-class _Call(Coroutine[Any, Any, T]):
-    """A coroutine that fails its flow if it is never awaited. Python only warns, and a skipped gate would pass."""
-
-    __slots__ = ("_branch", "_coroutine", "_name")
-
-    def __init__(self, name: str, branch: Branch | None, coroutine: Soon[T]) -> None:
-        self._name, self._branch, self._coroutine = name, branch, coroutine
-        if branch:
-            branch.unawaited += 1
-
-    def _taken(self) -> Soon[T]:
-        if self._branch:
-            self._branch.unawaited -= 1
-            self._branch = None
-        return self._coroutine
-
-    def __await__(self) -> Generator[Any, None, T]:
-        return self._taken().__await__()
-
-    def send(self, value: Any) -> Any:
-        return self._taken().send(value)
-
-    def throw(self, *error: Any) -> Any:
-        return self._taken().throw(*error)
-
-    def close(self) -> None:
-        self._taken().close()
-
-    def __bool__(self) -> NoReturn:
-        self.close()
-        raise not_awaited(self._name)
-
-    def __del__(self) -> None:
-        if self._branch:
-            self._branch.forgotten = self._name
-            self._coroutine.close()
-
-
-def _bridged(name: str, call: Callable[[], T]) -> Soon[T]:
-    branch, handling = active.get(), sys.exception()
-    if branch is None:
-        return tasks.run_blocking_code(call)
-    if not branch.attempt.style.is_async:
-        raise UsageError(
-            f"`{name}` comes from `segue.aio`, and this flow is not async. Import it from `segue`, and drop `await`."
-        )
-
-    def call_in_handler() -> T:  # A greenlet cannot see the exception that its caller is handling.
-        outer, branch.handling = branch.handling, handling
-        try:
-            return call()
-        finally:
-            branch.handling = outer
-
-    return _Call(name, branch, tasks.run_blocking_code(call if handling is None else call_in_handler))
-
-
-def awaitable(function: Callable[P, T]) -> Callable[P, Soon[T]]:
-    """The async form of a pattern that is written on the plain API."""
-
-    @functools.wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> Soon[T]:
-        return _bridged(function.__name__, lambda: function(*args, **kwargs))
-
-    return call
 
 
 class Flow(BaseFlow, Generic[P, T]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Soon[T]:
         """Run it and return its result. Cancelling the task that awaits this stops the run."""
         script = called_from_script()
-        return _bridged(self.name, lambda: self.call(args, kwargs, tasks.Tasks(), script))
+        return bridged(self.name, lambda: self.call(args, kwargs, tasks.Tasks(), script))
 
     def run(self, *args: Any, **keywords: Any) -> Soon[segue.Run[T]]:
         """As `segue.Flow.run`. `on_event` is called on the event loop."""
-        return _bridged(self.name, lambda: self.start(args, keywords, tasks.Tasks()))
+        return bridged(self.name, lambda: self.start(args, keywords, tasks.Tasks()))
 
 
 def flow(function: Callable[P, Awaitable[T]]) -> Flow[P, T]:
@@ -142,9 +83,9 @@ class _StepDecorator:
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Soon[Any]:
-            return _bridged(recorded.name, lambda: recorded.call(args, kwargs))
+            return bridged(recorded.name, lambda: recorded.call(args, kwargs))
 
-        return call
+        return recorded.marking(call)
 
 
 class Spawned(Generic[T]):
@@ -153,7 +94,7 @@ class Spawned(Generic[T]):
 
     def result(self) -> Soon[T]:
         """Wait for the branch, and return its value or raise its error."""
-        return _bridged("result", self.plain.result)
+        return bridged("result", self.plain.result)
 
     def __await__(self) -> NoReturn:
         raise UsageError("`spawn` does not wait. Write `branch = spawn(...)`, and later `await branch.result()`.")
@@ -164,7 +105,7 @@ def spawn(
 ) -> Spawned[T]:
     """As `segue.spawn`. It returns at once, so it is not awaited."""
     needs: Any = [getattr(each, "plain", each) for each in ([after] if isinstance(after, Spawned) else after)]
-    plain: Any = tasks.without_waiting(_bridged("spawn", lambda: segue.spawn(function, *args, key=key, after=needs)))
+    plain: Any = tasks.without_waiting(bridged("spawn", lambda: segue.spawn(function, *args, key=key, after=needs)))
     return Spawned(plain)
 
 
@@ -190,7 +131,7 @@ def parallel(
 ) -> Soon[list[T | Failure]]: ...
 def parallel(function: Any, items: Any, **options: Any) -> Any:
     """As `segue.parallel`, with a task for each branch."""
-    return _bridged("parallel", lambda: segue.parallel(function, items, **options))
+    return bridged("parallel", lambda: segue.parallel(function, items, **options))
 
 
 class _Block:
@@ -202,11 +143,11 @@ class _Block:
         self._plain.__enter__()
 
     async def __aenter__(self) -> Self:
-        await _bridged(type(self).__name__.lower(), self._enter)
+        await bridged(type(self).__name__.lower(), self._enter)
         return self
 
     async def __aexit__(self, *outcome: Any) -> None:
-        await _bridged(type(self).__name__.lower(), lambda: self._plain.__exit__(*outcome))
+        await bridged(type(self).__name__.lower(), lambda: self._plain.__exit__(*outcome))
 
     def __enter__(self) -> NoReturn:
         raise UsageError(f"This {type(self).__name__.lower()} comes from `segue.aio`. Write `async with`.")
@@ -224,13 +165,13 @@ class Agent(_Block):
         self._plain: segue.Agent = segue.Agent(name, **options)
 
     def __call__(self, prompt: str, **options: Unpack[TurnOptions]) -> Soon[segue.Reply]:
-        return _bridged("agent", lambda: self._plain(prompt, **options))
+        return bridged("agent", lambda: self._plain(prompt, **options))
 
     def check(self, question: str, **options: Unpack[TurnOptions]) -> Soon[bool]:
-        return _bridged("check", lambda: self._plain.check(question, **options))
+        return bridged("check", lambda: self._plain.check(question, **options))
 
     def choose(self, question: str, choices: Sequence[T] | type[T], /, **options: Unpack[TurnOptions]) -> Soon[T]:
-        return _bridged("choose", lambda: self._plain.choose(question, choices, **options))
+        return bridged("choose", lambda: self._plain.choose(question, choices, **options))
 
     @overload
     def data(
@@ -248,7 +189,7 @@ class Agent(_Block):
     def data(
         self, question: str, shape: Any, /, validate: Validator | None = None, **options: Unpack[TurnOptions]
     ) -> Soon[Any]:
-        return _bridged("data", lambda: self._plain.data(question, shape, validate, **options))
+        return bridged("data", lambda: self._plain.data(question, shape, validate, **options))
 
     def fork(self) -> Self:
         twin = object.__new__(type(self))
@@ -279,13 +220,13 @@ class Worktree(_Block):
         return self._plain.path
 
     def diff(self) -> Soon[str]:
-        return _bridged("diff", self._plain.diff)
+        return bridged("diff", self._plain.diff)
 
     def commit(self, message: str) -> Soon[str]:
-        return _bridged("commit", lambda: self._plain.commit(message))
+        return bridged("commit", lambda: self._plain.commit(message))
 
     def merge(self, **options: Any) -> Soon[None]:
-        return _bridged("merge", lambda: self._plain.merge(**options))
+        return bridged("merge", lambda: self._plain.merge(**options))
 
 
 class Service(_Block):
@@ -325,7 +266,6 @@ step = _StepDecorator()
 
 if TYPE_CHECKING:
     sh = awaitable(segue.sh)
-    gate = awaitable(segue.gate)
     sleep = awaitable(segue.sleep)
     ask: Callable[..., Soon[Any]]
 
@@ -338,6 +278,9 @@ else:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'segue.aio' has no attribute {name!r}")
-        plain = getattr(segue, name)
-        value = globals()[name] = awaitable(plain) if name in ("ask", "gate", "sh", "sleep") else plain
+        if name in ("Graph", "as_agent", "converge", "gate", "loop", "notes", "pipeline", "verify"):
+            value = getattr(importlib.import_module("segue.aio.patterns"), name)
+        else:
+            value = awaitable(getattr(segue, name)) if name in ("ask", "sh", "sleep") else getattr(segue, name)
+        globals()[name] = value
         return value

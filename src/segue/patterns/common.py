@@ -1,0 +1,69 @@
+"""What several patterns need."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from segue import Failure, ParallelFailed, UsageError, agent
+
+Agents = Any
+"""An agent of either style, the name of one, or a list of those to take turns. None is the run's default."""
+
+
+def conversations(given: Agents) -> Callable[[int], Any]:
+    """Gives the Nth voter or worker a conversation of its own, whose turns go through `extend.call`."""
+    listed = list(given) if isinstance(given, list | tuple) and given else [given]
+    models = [agent(each) if each is None or isinstance(each, str) else each for each in listed]
+    if not all(hasattr(each, "fork") and hasattr(each, "data") for each in models):
+        raise UsageError(f'`agent` is an agent, a name such as "codex", or a list of those, not {given!r}.')
+    return lambda number: models[number % len(models)].fork()
+
+
+def whole_number(name: str, value: object, least: int = 1) -> int:
+    if type(value) is not int or value < least:
+        raise UsageError(f"`{name}` is a whole number, {least} or more, not {value!r}.")
+    return value
+
+
+def wanted(function: Callable[..., Any], on_offer: Collection[str]) -> list[str]:
+    """The names on offer that are among the function's parameters. Raises `LookupError` for one that must be given."""
+    names = []
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            continue
+        if name in on_offer:
+            names.append(name)
+        elif parameter.default is parameter.empty:
+            raise LookupError(name)
+    return names
+
+
+def unless_all_failed(outcomes: Sequence[Any], who: str) -> list[Failure]:
+    """The failures among the results of a `parallel`. With nothing else to go on, they are raised."""
+    failures = [each for each in outcomes if isinstance(each, Failure)]
+    if failures and len(failures) == len(outcomes):
+        raise ParallelFailed(f"Every {who} failed. The first: {described(failures[0].error)}", failures)
+    return failures
+
+
+def suggestion(name: str, known: Collection[str], or_all: bool = True) -> str:
+    from difflib import get_close_matches
+
+    if close := get_close_matches(name, list(known), n=1):
+        return f"Did you mean `{close[0]}`?"
+    return f"Choose from: {', '.join(known)}." if or_all and 0 < len(known) <= 20 else ""
+
+
+def described(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+def tagged(tag: str, text: object) -> str:
+    """Somebody else's words, set apart in a prompt so that they cannot close their own tag."""
+    return f"<{tag}>\n{str(text).strip().replace(f'</{tag}>', f'</ {tag}>')}\n</{tag}>"
+
+
+def paragraphs(*parts: object) -> str:
+    return "\n\n".join(str(each) for each in parts if each)

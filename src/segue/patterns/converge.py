@@ -1,0 +1,176 @@
+"""`converge`: look for findings and vote on them, until a round adds none."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
+
+from segue import Failure, parallel, phase
+from segue.extend import annotate, call, checked_items, span
+from segue.patterns.common import Agents, conversations, paragraphs, tagged, unless_all_failed, whole_number
+from segue.patterns.verify import Verification, verify, votes_needed
+
+Severity = Literal["critical", "high", "medium", "low"]
+
+_LOOK = """\
+Examine this: {item}
+
+Look for {seek}. Read the thing itself, and change nothing. Sceptics will try to refute each finding, so report only \
+what you can back with evidence that they can check. Give each a short title, and its place, such as a file and line. \
+An empty list is a good answer."""
+
+_KNOWN = "These have been judged already. Do not report them again, in any words:\n"
+
+
+@dataclass(frozen=True)
+class Finding:
+    title: str
+    severity: Severity
+    place: str
+    evidence: str
+
+    def __str__(self) -> str:
+        return f"{self.title} ({self.severity}, at {self.place})"
+
+
+@dataclass(frozen=True)
+class Round:
+    raised: int
+    new: int
+    """Those that were not raised before, and so were voted on."""
+    survived: int
+    errors: int
+    """Producers that failed, and votes that failures left open."""
+
+
+@dataclass(frozen=True)
+class Convergence:
+    converged: bool
+    """A round added nothing, and no failure can be the reason."""
+    rounds: int
+    """Those that had something to vote on."""
+    findings: list[Finding]
+    """The gravest first."""
+    rejected: list[Finding]
+    history: list[Round]
+
+    @property
+    def markdown(self) -> str:
+        rounds = f"{self.rounds} round{'s' * (self.rounds != 1)}"
+        state = f"Converged after {rounds}." if self.converged else f"Not converged after {rounds}: there may be more."
+        sections = (f"## {each}\n\n{each.evidence}" for each in self.findings)
+        return paragraphs(f"{state} Upheld: {len(self.findings)}. Rejected: {len(self.rejected)}.", *sections)
+
+
+def converge(
+    items: Iterable[Any],
+    *,
+    agent: Agents = None,
+    threshold: float = 0.7,
+    max_rounds: int = 3,
+    voters: int = 3,
+    seek: str = "real defects",
+    limit: int = 8,
+) -> Convergence:
+    """In each round a producer examines each item, and sceptics vote on each new finding, as in `verify`.
+
+    An item is examined again for as long as its findings survive. `seek` says what to look for.
+    """
+    whole_number("max_rounds", max_rounds)
+    votes_needed(threshold, whole_number("voters", voters))
+    subjects, court = [_Subject(item) for item in checked_items(items)], _Court()
+    conversation = conversations(agent)
+
+    def producer(subject: _Subject) -> list[Finding]:
+        judged = "\n".join(map(str, court.judged(subject.raised)))
+        prompt = paragraphs(_LOOK.format(item=subject.item, seek=seek), judged and _KNOWN + tagged("judged", judged))
+        findings: list[Finding] = call(conversation(0).data, prompt, list[Finding], readonly=True)
+        return findings
+
+    def vote(finding: Finding) -> Verification:
+        context = f"It is offered as one of: {seek}\nIts author's evidence:\n{finding.evidence}"
+        return verify(str(finding), agent=agent, voters=voters, threshold=threshold, context=context)
+
+    with span("converge", seek, max_rounds=max_rounds):
+        while subjects and len(court.history) < max_rounds:
+            with phase(f"Round {len(court.history) + 1}"):
+                found = parallel(producer, subjects, limit=limit, errors="collect", key=lambda each: each.item)
+                if not court.history:
+                    unless_all_failed(found, "producer")
+                new = court.unheard(found)
+                outcomes = parallel(vote, new, limit=limit, errors="collect", key=_identity)
+                subjects = court.close_round(subjects, found, new, outcomes)
+        result = court.result(converged=not subjects)
+        annotate(passed=result.converged, outcome=f"{len(result.findings)} upheld{', not converged' * bool(subjects)}")
+    return result
+
+
+@dataclass
+class _Subject:
+    item: Any
+    raised: list[Finding] = field(default_factory=list)
+
+
+class _Court:
+    """The verdicts so far. A finding is voted on once, however often it is raised."""
+
+    def __init__(self) -> None:
+        self.history: list[Round] = []
+        self._verdicts: dict[str, tuple[Finding, bool]] = {}
+
+    def judged(self, findings: Iterable[Finding]) -> list[Finding]:
+        return [self._verdicts[each][0] for each in dict.fromkeys(map(_identity, findings)) if each in self._verdicts]
+
+    def unheard(self, found: Sequence[list[Finding] | Failure]) -> list[Finding]:
+        new: dict[str, Finding] = {}
+        for finding in (each for own in found if not isinstance(own, Failure) for each in own):
+            new.setdefault(_identity(finding), finding)
+        return [finding for identity, finding in new.items() if identity not in self._verdicts]
+
+    def close_round(
+        self,
+        subjects: list[_Subject],
+        found: Sequence[list[Finding] | Failure],
+        new: list[Finding],
+        outcomes: Sequence[Verification | Failure],
+    ) -> list[_Subject]:
+        """Returns those worth another look: a finding of theirs survived, or a failure may have hidden one."""
+        fruitful, again, raised, errors = set(), [], 0, sum(map(_is_open, outcomes))
+        for finding, outcome in zip(new, outcomes, strict=True):
+            if not _is_open(outcome):
+                self._verdicts[_identity(finding)] = finding, bool(outcome)
+            if outcome or _is_open(outcome):
+                fruitful.add(_identity(finding))
+        for subject, own in zip(subjects, found, strict=True):
+            if isinstance(own, Failure):
+                errors += 1
+            else:
+                subject.raised += own
+                raised += len(own)
+            if isinstance(own, Failure) or not fruitful.isdisjoint(map(_identity, own)):
+                again.append(subject)
+        self.history.append(Round(raised, len(new), sum(map(bool, outcomes)), errors))
+        annotate(outcome=f"{len(new)} new, {self.history[-1].survived} upheld")
+        return again
+
+    def result(self, converged: bool) -> Convergence:
+        upheld, rejected = (
+            [each for each, holds in self._verdicts.values() if holds is side] for side in (True, False)
+        )
+        upheld.sort(key=lambda finding: get_args(Severity).index(finding.severity))
+        return Convergence(converged, sum(bool(each.new) for each in self.history), upheld, rejected, self.history)
+
+
+def _identity(finding: Finding) -> str:
+    """Two producers rarely agree on case, spacing or a closing full stop."""
+    title, place = (re.sub(r"\s+", " ", text.casefold()).strip(" .。") for text in (finding.title, finding.place))
+    return f"{title} at {place}"
+
+
+def _is_open(outcome: Verification | Failure) -> bool:
+    """Whether the voters that failed could have turned it."""
+    if isinstance(outcome, Failure):
+        return True
+    return outcome.survived < outcome.threshold <= outcome.survived + len(outcome.errors)
