@@ -32,6 +32,10 @@ class Replay:
         self._reason = ""
         self._lock, self._retiring = threading.Lock(), threading.Lock()
 
+    def find(self, branch: Branch, work: Work, key: str) -> Record | None:
+        """The step's record. Tests replay with a looser match."""
+        return self.recording.by_key.get(key)
+
     def may_reuse(self, branch: Branch, record: Record, work: Work) -> bool:
         if record.id == self.redo or (work.fresh and record.id not in self._pinned):
             return False

@@ -31,7 +31,7 @@ def perform(work: Work, branch: Branch | None = None) -> Any:
         key = _once_key(branch, work.once)
     record = None
     if replay := branch.attempt.replay:
-        record = replay.recording.by_key.get(key)
+        record = replay.find(branch, work, key)
         if record and record.finished and replay.may_reuse(branch, record, work):
             try:
                 outcome = _read(branch, work, record)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from segue.agents.driver import ToolCall
+from segue.agents.driver import Observer, ToolCall
 from segue.agents.drivers.mock import StandIn, StandInTurn
 from segue.agents.errors import AgentError
 from segue.core.usage import Usage
@@ -22,12 +22,22 @@ class Edit:
         self.files, self.reply = files, reply
 
 
+class Tries:
+    """Replies for one piece of a prompt, in order, as in `Tries("I think so", True)`. The last one repeats."""
+
+    def __init__(self, first: Any, *later: Any) -> None:
+        self._replies = [first, *later]
+
+    def take(self) -> Any:
+        return self._replies.pop(0) if len(self._replies) > 1 else self._replies[0]
+
+
 class ScriptedAgent(StandIn):
     """Stands in for every agent of a run: `my_flow.run(agent=ScriptedAgent(["the plan", "the patch"]))`.
 
     `replies` is a list, used in order; or a dict from a piece of the prompt to a reply, for branches that run
     in any order; or a function from the prompt to a reply. A reply is a string, an `Edit`, an exception to
-    raise, or any other value, which is sent as JSON. Each turn counts as `usage`.
+    raise, or any other value, which is sent as JSON. In a dict, it may be `Tries`. Each reply counts as `usage`.
     """
 
     model = "scripted"
@@ -40,10 +50,12 @@ class ScriptedAgent(StandIn):
         self._replies: Mapping[str, Any] | Callable[[str], Any] | Iterator[Any]
         self._replies = replies if isinstance(replies, Mapping) or callable(replies) else iter(replies)
         self._usage = usage
+        self._pieces: dict[Observer, str] = {}
+        """The piece that each turn matched. A correction does not repeat it."""
         self._lock = threading.Lock()
 
     def respond(self, turn: StandInTurn) -> str:
-        reply = self._reply_to(turn.request.prompt)
+        reply = self._reply_to(turn.request.prompt, turn.observer)
         if self._usage:
             turn.observer.spent(self._usage, self.model)
         if isinstance(reply, Edit):
@@ -54,17 +66,18 @@ class ScriptedAgent(StandIn):
             raise reply
         return reply if isinstance(reply, str) else json.dumps(for_display(reply))
 
-    def _reply_to(self, prompt: str) -> Any:
+    def _reply_to(self, prompt: str, turn: Observer) -> Any:
         with self._lock:
             self.prompts.append(prompt)
             if isinstance(self._replies, Iterator):
                 for reply in self._replies:
                     return reply
-        if isinstance(self._replies, Mapping):
-            for piece, reply in self._replies.items():
-                if piece in prompt:
-                    return reply
-        elif callable(self._replies):
+            elif isinstance(self._replies, Mapping):
+                piece = next((piece for piece in self._replies if piece in prompt), self._pieces.get(turn))
+                if piece is not None:
+                    self._pieces[turn], reply = piece, self._replies[piece]
+                    return reply.take() if isinstance(reply, Tries) else reply
+        if callable(self._replies):
             return self._replies(prompt)
         raise AgentError(f"The scripted agent has no reply for: {prompt[:200]}")
 
