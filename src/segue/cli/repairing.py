@@ -84,8 +84,9 @@ class Repair:
                 "approved": launch.options.yes,
             }
             options = Options(outputs=[*launch.options.outputs, str(self._path)], **_flags(left))  # type: ignore[arg-type]
-            defaults = launch.defaults if "agent" in launch.defaults or not run else run.setup["defaults"] | launch.defaults
-            Owner.refusal = None
+            defaults = (
+                launch.defaults if "agent" in launch.defaults or not run else run.setup["defaults"] | launch.defaults
+            )
             code, attempt = self._attempt(
                 repair, Launch(arguments, None, options, defaults, launch.folder), replace(output, report=None)
             )
@@ -119,8 +120,14 @@ class Repair:
 
     def _attempt(self, flow: BaseFlow, launch: Launch, output: Output) -> tuple[int, Attempt]:
         attempts: list[Attempt] = []
-        launch = replace(launch, attachments=[lambda attempt: contextlib.nullcontext(attempts.append(attempt))])
-        return self._execute(flow, launch, output), attempts[0]
+
+        @contextlib.contextmanager
+        def kept(attempt: Attempt) -> Iterator[None]:
+            attempts.append(attempt)
+            yield
+            Owner.refusal = None  # This process has another run to start.
+
+        return self._execute(flow, replace(launch, attachments=[kept]), output), attempts[0]
 
 
 def _own_faults(error: BaseException) -> Iterator[BaseException]:

@@ -9,8 +9,9 @@ import os
 import shlex
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
@@ -23,6 +24,9 @@ from segue.core.options import Options
 from segue.core.styles import Threads
 from segue.flows import BaseFlow, Launch, check_defaults
 from segue.terminal import session
+
+if TYPE_CHECKING:
+    from segue.cli.repairing import Repair
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _LIMITS = {
@@ -110,6 +114,11 @@ def resume_options() -> list[click.Parameter]:
     ]
 
 
+def _repair_option() -> click.Parameter:
+    text = "If the flow fails by its own fault, have an agent repair its file, show the diff for approval, and go on."
+    return click.Option(["--repair"], is_flag=True, help=text)
+
+
 def _run_options() -> list[click.Parameter]:
     return [
         click.Option(["--id"], metavar="ID", help="Name the run. If it exists, resume it."),
@@ -117,6 +126,7 @@ def _run_options() -> list[click.Parameter]:
         click.Option(["--confirm"], is_flag=True, help="Show the flow, and wait before any of it is executed."),
         *shared_options(),
         *resume_options(),
+        _repair_option(),
     ]
 
 
@@ -132,8 +142,16 @@ def run(target: str, rest: tuple[str, ...], **before: Any) -> None:
     path, name = loader.split_target(target)
     if before["confirm"] or "--confirm" in rest:
         _confirm(path)
-    with stdout_to_stderr() if before["as_json"] or "--json" in rest else contextlib.nullcontext():
-        flow = loader.load_flow(path, name)
+    repair = _repair_of(path, name) if before["repair"] or "--repair" in rest else None
+    try:
+        flow = _load(path, name, before["as_json"] or "--json" in rest)
+    except UsageError as error:
+        if not repair:
+            raise
+        # The flow's own flags cannot be known yet.
+        command = click.Command(target, params=_run_options(), add_help_option=False)
+        context = command.make_context(target, list(rest), ignore_unknown_options=True, allow_extra_args=True)
+        flow = repair.load(error, *plan_launch(before | _typed(context)))
     own = flags.options_for(flow)
     taken = {flag for option in own for flag in option.opts}
     ours = [option for option in _run_options() if taken.isdisjoint(option.opts)]
@@ -150,14 +168,10 @@ def run(target: str, rest: tuple[str, ...], **before: Any) -> None:
     )
     after = dict(context.params)
     arguments = flags.arguments_from(flow, own, after, after.get("args_json") or before["args_json"])
-    given = before | {
-        key: value
-        for key, value in after.items()
-        if context.get_parameter_source(key) is click.core.ParameterSource.COMMANDLINE
-    }
+    given = before | {key: value for key, value in _typed(context).items() if key in after}
     launch, output = plan_launch(given)
-    launch.arguments, launch.id = arguments, given["id"]
-    sys.exit(execute(flow, launch, output))
+    launch.arguments = arguments
+    sys.exit((repair.execute if repair and given["repair"] else execute)(flow, launch, output))
 
 
 class _Resume(click.Command):
@@ -180,7 +194,7 @@ class _Resume(click.Command):
             raise UsageError(f"{error.format_message()}\nTo change the flow's arguments: {go}{command}") from None
 
 
-@click.command(cls=_Resume, params=[*resume_options(), *shared_options()])
+@click.command(cls=_Resume, params=[*resume_options(), _repair_option(), *shared_options()])
 @click.argument("run_id", metavar="[RUN]", required=False)
 def resume(run_id: str | None, **given: Any) -> None:
     """Go on with a run, or the latest one, as its flow now stands on disk.
@@ -188,10 +202,12 @@ def resume(run_id: str | None, **given: Any) -> None:
     Finished steps that an edit left alone are reused. Before any finished work is dropped, it says what and
     why, and asks. --dry-run previews that.
     """
-    resume_run(run_id, *plan_launch(given))
+    resume_run(run_id, *plan_launch(given), repairing=given["repair"])
 
 
-def resume_run(run_id: str | None, launch: Launch, output: Output, project: Path | None = None) -> NoReturn:
+def resume_run(
+    run_id: str | None, launch: Launch, output: Output, project: Path | None = None, repairing: bool = False
+) -> NoReturn:
     with find_run(run_id, project) as (journal, row):
         launch.id, launch.folder = row.id, journal.folder
     file, folder = row.setup.get("file"), row.setup.get("cwd", ".")
@@ -203,9 +219,14 @@ def resume_run(run_id: str | None, launch: Launch, output: Output, project: Path
             f"Run {row.id} needs {gone}, which is gone. If the flow moved: segue run NEW_FILE --id {row.id}"
         )
     os.chdir(folder)
-    with stdout_to_stderr() if output.as_json else contextlib.nullcontext():
-        flow = loader.load_flow(Path(file), row.flow)
-    sys.exit(execute(flow, launch, output))
+    repair = _repair_of(Path(file), row.flow) if repairing else None
+    try:
+        flow = _load(Path(file), row.flow, output.as_json)
+    except UsageError as error:
+        if not repair:
+            raise
+        flow = repair.load(error, launch, output)
+    sys.exit((repair.execute if repair else execute)(flow, launch, output))
 
 
 def plan_launch(given: dict[str, Any]) -> tuple[Launch, Output]:
@@ -213,13 +234,15 @@ def plan_launch(given: dict[str, Any]) -> tuple[Launch, Output]:
         raise UsageError("--command-arg needs --command, the program that it is for.")
     if given.get("rewind") and given.get("keep_files"):
         raise UsageError("--rewind undoes the dropped steps' changes, and --keep-files leaves them. Choose one.")
+    if given.get("repair") and given["dry_run"]:
+        raise UsageError("--repair calls an agent, and --dry-run calls none. Choose one.")
     program = given["command"]
     command = program and [os.path.abspath(program) if os.sep in program else program, *given["command_args"]]
     output = Output(**{name: given[name] for name in ("as_json", "verbose", "quiet", "log", "log_format", "report")})
     names = ("yes", "rewind", "keep_files", "keep_done", "retry_failed", "from_step", "dry_run", "raw", *_LIMITS)
     outputs = [str(path) for path in output.files.values()]
     options = Options(outputs=outputs, **{name: given[name] for name in names if name in given})
-    return Launch({}, None, options, check_defaults(given["agent"], given["model"], command)), output
+    return Launch({}, given.get("id"), options, check_defaults(given["agent"], given["model"], command)), output
 
 
 def execute(flow: BaseFlow, launch: Launch, output: Output) -> int:
@@ -234,7 +257,7 @@ def execute(flow: BaseFlow, launch: Launch, output: Output) -> int:
         with contextlib.chdir(attempt.cwd), session.owning_the_process(attempt):
             yield
 
-    launch.attachments += [output.attached, alone]
+    launch = replace(launch, attachments=[*launch.attachments, output.attached, alone])
     if inspect.iscoroutinefunction(inspect.unwrap(flow.function)):
         import asyncio
 
@@ -246,6 +269,23 @@ def execute(flow: BaseFlow, launch: Launch, output: Output) -> int:
     assert attempts[0].outcome
     previewed = launch.options.dry_run and result.plan is not None and result.status == "waiting"
     return 0 if previewed else session.exit_code(attempts[0].outcome)
+
+
+def _load(path: Path, name: str | None, as_json: bool) -> BaseFlow:
+    with stdout_to_stderr() if as_json else contextlib.nullcontext():
+        return loader.load_flow(path, name)
+
+
+def _repair_of(path: Path, name: str | None) -> Repair:
+    from segue.cli.repairing import Repair
+
+    return Repair(path, name, lambda output: _load(path, name, output.as_json), execute)
+
+
+def _typed(context: click.Context) -> dict[str, Any]:
+    """The options that are on the command line, as against their defaults."""
+    typed = click.core.ParameterSource.COMMANDLINE
+    return {key: value for key, value in context.params.items() if context.get_parameter_source(key) is typed}
 
 
 def _confirm(path: Path) -> None:
