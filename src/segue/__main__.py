@@ -1,3 +1,3 @@
 from segue.cli import main
 
-main()
+main(prog_name="segue")

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from segue.cli.finding import find_run
+from segue.control.finding import find_run
 from segue.terminal.text import clean, one_line
 from segue.workspace.ledger import PROJECT
 from segue.workspace.stored import StoredRun

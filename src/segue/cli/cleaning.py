@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import click
 
-from segue.cli.finding import find_run
+from segue.control.finding import find_run
 from segue.core import home
 from segue.core.errors import RunBusy
 from segue.core.journal import Journal, RunRow

@@ -15,7 +15,7 @@ from typing import Any
 import click
 
 from segue.cli import loader, running
-from segue.cli.finding import find_run
+from segue.control.finding import find_run
 from segue.core.errors import SegueError, UsageError
 
 _SCRIPTED = (

@@ -7,14 +7,13 @@ import json
 import sys
 import time
 from collections.abc import Iterator
-from dataclasses import asdict
 from typing import Any
 
 import click
 
-from segue.cli.finding import every_journal, find_run
+from segue.control.finding import every_journal, find_run
+from segue.control.runs import facts, state
 from segue.core.journal import Event, Journal, RunRow
-from segue.core.usage import Usage
 from segue.terminal import text
 
 _COLOURS = {"completed": "green", "failed": "red", "running": "cyan"}
@@ -28,7 +27,7 @@ def ls(everywhere: bool, limit: int, as_json: bool) -> None:
     """List this project's runs."""
     with Journal.here(create=False) as here:
         runs = [
-            _facts(journal, run)
+            facts(journal, run)
             for journal in (every_journal() if everywhere else [here])
             for run in journal.runs(limit + 1 if limit else -1)
         ]
@@ -56,9 +55,7 @@ def show(run_id: str | None, step: str | None, everything: bool, as_json: bool) 
 
     with find_run(run_id) as (journal, run):
         if as_json:
-            last = next(journal.events(run, after=journal.last_seq(run) - 1), {})
-            ending = {name: last.get(name) for name in ("result", "error", "failures", "questions", "plan")}
-            click.echo(json.dumps(_facts(journal, run) | ending))
+            click.echo(json.dumps(state(journal, run)))
         elif step is not None:
             # An id also finds a step that was dropped.
             step_id = int(step) if step.isdecimal() else Recording.load(journal, run, False).find(step).id
@@ -94,12 +91,6 @@ def _following(journal: Journal, run: RunRow) -> Iterator[Event]:
             seq = event["seq"]
             yield event
         time.sleep(0.1 * running)
-
-
-def _facts(journal: Journal, run: RunRow) -> dict[str, Any]:
-    facts = {name: getattr(run, name) for name in ("id", "flow", "attempts", "created", "updated")}
-    places = {name: run.setup.get(name) for name in ("file", "cwd")}
-    return facts | places | {"status": journal.status(run), "usage": asdict(Usage(**run.usage))}
 
 
 def _table(runs: list[dict[str, Any]], with_folder: bool) -> None:

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 from segue.cli import flags, loader
-from segue.cli.finding import find_run
 from segue.cli.output import Output, stdout_to_stderr
+from segue.control.finding import find_run
 from segue.core.attempt import Attempt
 from segue.core.errors import UsageError
 from segue.core.options import Options
@@ -149,8 +149,9 @@ def run(target: str, rest: tuple[str, ...], **before: Any) -> None:
         if not repair:
             raise
         # The flow's own flags cannot be known yet.
-        command = click.Command(target, params=_run_options(), add_help_option=False)
-        context = command.make_context(target, list(rest), ignore_unknown_options=True, allow_extra_args=True)
+        command = click.Command(target, params=_run_options())
+        lenient: dict[str, Any] = {"ignore_unknown_options": True, "allow_extra_args": True}
+        context = command.make_context(target, list(rest), help_option_names=["-h", "--help"], **lenient)
         flow = repair.load(error, *plan_launch(before | _typed(context)))
     own = flags.options_for(flow)
     taken = {flag for option in own for flag in option.opts}

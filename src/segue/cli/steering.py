@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import time
-
 import click
 
-from segue.cli.finding import find_run
-from segue.core import questions
+from segue.control import steering
+from segue.control.finding import find_run
 from segue.core.errors import SegueError
-from segue.core.journal import Journal, RunRow
 from segue.terminal.session import GRACE_SECONDS
 
 
@@ -18,11 +15,10 @@ from segue.terminal.session import GRACE_SECONDS
 def stop(run_id: str) -> None:
     """Stop a run. Its turns are interrupted, and a resume continues them."""
     with find_run(run_id) as (journal, run):
-        if (status := journal.status(run)) != "running":
-            click.echo(f"Run {run.id} is not running: it is {status}.", err=True)
+        if not steering.stop(journal, run):
+            click.echo(f"Run {run.id} is not running: it is {journal.status(run)}.", err=True)
             return
-        journal.update(run, stop=1)
-        if not _ends_within(journal, run, GRACE_SECONDS + 10):
+        if not steering.ends_within(journal, run, GRACE_SECONDS + 10):
             raise SegueError(
                 f"Run {run.id} was told to stop, and is still in a @step, in process {journal.lock(run).owner()}. "
                 "It stops when that returns. Killing the process is safe too."
@@ -41,8 +37,8 @@ def stop(run_id: str) -> None:
 def answer(run_id: str, value: str, question_id: str | None, resume: bool) -> None:
     """Answer a run's question: with text, yes or no, an option or its number, or JSON."""
     with find_run(run_id) as (journal, run):
-        questions.answer(journal, run, question_id, value)
-        running = not _ends_within(journal, run, 0.3)
+        steering.answer(journal, run, question_id, value, by_person=True)
+        running = not steering.ends_within(journal, run, 0.3)
     if running:
         click.echo(f"Answered. Run {run.id} is still running; if it ends `waiting`: segue resume {run.id}", err=True)
     elif resume:
@@ -53,12 +49,3 @@ def answer(run_id: str, value: str, question_id: str | None, resume: bool) -> No
         resume_run(run.id, Launch({}), Output())
     else:
         click.echo(f"Answered. To go on: segue resume {run.id}", err=True)
-
-
-def _ends_within(journal: Journal, run: RunRow, seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while journal.lock(run).is_held():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.03)
-    return True

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from segue.cli import running
-from segue.cli.finding import find_run
+from segue.control.finding import find_run
 from segue.core import home
 from segue.core.errors import SegueError
 from segue.core.journal import Journal

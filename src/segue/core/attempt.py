@@ -13,7 +13,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from segue.core import home, questions, resume, source
+from segue.core import home, presence, questions, resume, source
 from segue.core.branch import Branch
 from segue.core.budgets import DEFAULT_TURNS, MEASURES, Budgets, checked_limits
 from segue.core.errors import BudgetExceeded, JournalError, SegueError, Stopped, UsageError, Waiting
@@ -57,8 +57,7 @@ class Attempt:
         self.secrets = Secrets.of(self.setup.setdefault("salt", os.urandom(8).hex()), os.environ)
         self.first_seq = journal.last_seq(run)
         self.is_flow = True
-        self.attended = False
-        """Whether a person is there to answer."""
+        self._attended = False
         self.tally, self.memory = Tally(), Memory(None)
         self.config: object = None
         """The user's settings, which are not the core's to read."""
@@ -165,6 +164,15 @@ class Attempt:
             self.journal_error = self.journal_error or failure
 
     # What steps need
+
+    @property
+    def attended(self) -> bool:
+        """Whether a person is there to answer: at this process's terminal, which sets it, or at a dashboard."""
+        return self._attended or presence.is_watched(self.journal, self.run.id)
+
+    @attended.setter
+    def attended(self, here: bool) -> None:
+        self._attended = here
 
     def flush(self) -> None:
         """Work must not go on unrecorded, so a journal that cannot be written stops the run."""

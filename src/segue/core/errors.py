@@ -35,6 +35,18 @@ class RunBusy(SegueError):
     code = "run_busy"
 
 
+class AlreadyAnswered(UsageError):
+    """Somebody else's answer to the question came first."""
+
+    code = "already_answered"
+
+
+class NeedsPerson(UsageError):
+    """Only a person may approve a command or a diff, or consent to dropping finished work."""
+
+    code = "needs_person"
+
+
 class TimedOut(SegueError):
     """A turn, command or question passed its time limit."""
 

@@ -15,25 +15,30 @@ from segue.core import home
 from segue.core.errors import JournalError, UsageError
 from segue.core.lock import RunLock
 
-VERSION = 1
+VERSION = 2
 FILE = "journal.db"
 SEQ_BITS = 32
 """An event's row id is its run's number, then its `seq`. So a run's rows lie together without an index,
 and a commit touches one tree."""
 
 _SCHEMA = (
-    """CREATE TABLE runs (
+    """CREATE TABLE IF NOT EXISTS runs (
         number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, flow TEXT NOT NULL,
         status TEXT NOT NULL, created REAL NOT NULL, updated REAL NOT NULL, attempts INTEGER NOT NULL,
         stop INTEGER NOT NULL, setup TEXT NOT NULL, usage TEXT NOT NULL)""",
-    """CREATE TABLE events (
+    """CREATE TABLE IF NOT EXISTS events (
         id INTEGER PRIMARY KEY, ts REAL NOT NULL, type TEXT NOT NULL, span INTEGER NOT NULL,
         parent INTEGER NOT NULL, name TEXT NOT NULL, data TEXT NOT NULL,
         key TEXT NOT NULL, branch TEXT NOT NULL, form TEXT NOT NULL, body TEXT NOT NULL)""",
-    """CREATE TABLE questions (
+    """CREATE TABLE IF NOT EXISTS questions (
         run INTEGER NOT NULL, id TEXT NOT NULL, question TEXT NOT NULL, answer TEXT,
         PRIMARY KEY (run, id))""",
+    """CREATE TABLE IF NOT EXISTS messages (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, run INTEGER NOT NULL, step INTEGER NOT NULL, text TEXT NOT NULL)""",
 )
+_STEP_BRACKETS = """SELECT span, type, name FROM events WHERE id BETWEEN ? AND ? AND (
+    type IN ('step_done', 'command_done', 'agent_done')
+    OR type IN ('step_started', 'command_started', 'agent_started') AND data NOT LIKE '%"inner":true%')"""
 
 Event = dict[str, Any]
 Row = tuple[int, float, str, int, int, str, str, str, str, str, str]
@@ -152,6 +157,7 @@ class Journal:
         self._together(
             ("DELETE FROM events WHERE id BETWEEN ? AND ?", [_range(run)]),
             ("DELETE FROM questions WHERE run = ?", [(run.number,)]),
+            ("DELETE FROM messages WHERE run = ?", [(run.number,)]),
             ("DELETE FROM runs WHERE number = ?", [(run.number,)]),
         )
 
@@ -202,6 +208,17 @@ class Journal:
         rows = self.sql(query, *_range(run), step_id)
         return next((json.loads(body) for form, body in rows if form.startswith(("json", "typed"))), None)
 
+    def progress(self, run: RunRow) -> tuple[int, list[dict[str, Any]]]:
+        """Of its last attempt: how many steps are done, and the `id`, `kind` and `name` of those that are not."""
+        first, last = _range(run)
+        top = "SELECT max(id) FROM events WHERE id BETWEEN ? AND ? AND type IN ('run_started', 'restart')"
+        since = self.sql(top, first, last)[0][0] or first
+        rows = self.sql(_STEP_BRACKETS, since, last)
+        done = {span for span, type, _ in rows if type.endswith("_done")}
+        begun = [row for row in rows if row[1].endswith("_started")]
+        working = [{"id": span, "kind": type[:-8], "name": name} for span, type, name in begun if span not in done]
+        return len(begun) - len(working), working
+
     def records(self, run: RunRow) -> Iterator[tuple[int, str, int, str, str, str, str, str]]:
         """The rows that replay needs."""
         return self._pages("id, type, span, name, key, branch, form, body", "key != ''", run, 0)
@@ -217,6 +234,18 @@ class Journal:
         while rows:
             yield from rows
             rows = self.sql(query, rows[-1][0], last)
+
+    # Messages for working turns
+
+    def post(self, run: RunRow, step: int, text: str) -> int:
+        [(id,)] = self.sql("INSERT INTO messages VALUES (NULL, ?, ?, ?) RETURNING id", run.number, step, text)
+        return int(id)
+
+    def collect(self, run: RunRow, step: int) -> list[tuple[int, str]]:
+        """Take out the ids and texts that were posted to a step."""
+        which = "FROM messages WHERE run = ? AND step = ?"
+        waiting = self.sql(f"SELECT 1 {which}", run.number, step)  # Asked often, so without a write lock.
+        return waiting and sorted(self.sql(f"DELETE {which} RETURNING id, text", run.number, step))
 
     # The file
 
@@ -244,13 +273,14 @@ class Journal:
         self.sql("PRAGMA synchronous = FULL")
         # A short log is soon overwritten in place, and that syncs faster than a file that grows.
         self.sql("PRAGMA wal_autocheckpoint = 128")
-        if version == 0:
+        if version < VERSION:
             self._create()
 
     def _create(self) -> None:
+        """Or bring up to date: so far, later versions have only added tables."""
         # SQLite does not wait for a busy file when it changes the journal mode, so first runs take turns.
         with RunLock(self.folder / "locks" / "schema").taken() if self.folder else contextlib.nullcontext():
-            if self.sql("PRAGMA user_version") == [(0,)]:
+            if self.sql("PRAGMA user_version") < [(VERSION,)]:
                 self.sql("PRAGMA journal_mode = WAL")
                 for statement in ("BEGIN", *_SCHEMA, f"PRAGMA user_version = {VERSION}", "COMMIT"):
                     self.sql(statement)

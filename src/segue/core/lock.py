@@ -46,7 +46,7 @@ class RunLock:
         while not self._try():
             # A short wait gets past `segue ls`, which takes the lock for an instant to test it.
             waited, owner = time.monotonic() - began, self.owner()
-            if waited > 0.2 and (waited > _GUARD_SECONDS or _alive(owner)):
+            if waited > 0.2 and (waited > _GUARD_SECONDS or is_alive(owner)):
                 raise RunBusy(
                     f"Run {run_id} is already running, in process {owner}. "
                     f"Watch it with `segue logs {run_id} -f`, or end it with `segue stop {run_id}`."
@@ -110,7 +110,7 @@ class RunLock:
         return True
 
 
-def _alive(pid: int) -> bool:
+def is_alive(pid: int) -> bool:
     import psutil
 
     try:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from segue.core.errors import TimedOut, UsageError
+from segue.core.errors import AlreadyAnswered, NeedsPerson, TimedOut, UsageError
 from segue.core.journal import Journal, RunRow
 
 if TYPE_CHECKING:
@@ -98,24 +98,43 @@ def answered(journal: Journal, run: RunRow) -> dict[str, str]:
     return dict(journal.sql("SELECT id, answer FROM questions WHERE run = ? AND answer NOT NULL", run.number))
 
 
-def answer(journal: Journal, run: RunRow, question_id: str | None, text: str) -> dict[str, Any]:
-    """Answer an open question with what a person typed, and return the question."""
-    questions = open_questions(journal, run)
-    chosen = [each for each in questions if question_id in (None, each["question_id"])]
-    if not questions:
-        raise UsageError(f"Run {run.id} has no open question. `segue show {run.id}` says where it stands.")
-    if len(chosen) != 1:
-        listed = "".join(f"\n  {each['question_id']}: {each['text']}" for each in questions)
-        raise UsageError(f"Say which open question you mean, with --question ID:{listed}")
-    [question] = chosen
+def needs_person(question: dict[str, Any]) -> bool:
+    """Whether it approves a tool or a diff, or consents to a plan."""
+    return bool(question.get("approval") or question.get("plan"))
+
+
+def answer(
+    journal: Journal, run: RunRow, question_id: str | None, given: Any, by_person: bool = True
+) -> dict[str, Any]:
+    """Answer an open question with typed text or a JSON value, and return the question."""
+    question = _chosen(journal, run, question_id)
+    id, schema = question["question_id"], question["schema"]
+    if needs_person(question) and not by_person:
+        raise NeedsPerson(
+            f"Only a person can answer question {id}. Show it to the user, who answers in their own terminal "
+            "or in `segue ui`."
+        )
     if question["deadline"] is not None and time.time() >= question["deadline"]:
         raise UsageError(f"The time for this question has passed. `segue resume {run.id}` goes on without an answer.")
-    value = json.dumps(parse_answer(text, question["schema"]))
-    journal.sql(
-        "UPDATE questions SET answer = ? WHERE run = ? AND id = ? AND answer IS NULL",
-        *(value, run.number, question["question_id"]),
-    )
+    value = json.dumps(parse_answer(given, schema) if isinstance(given, str) else _fitting([given], schema))
+    update = "UPDATE questions SET answer = ? WHERE run = ? AND id = ? AND answer IS NULL RETURNING id"
+    if not journal.sql(update, value, run.number, id):
+        _chosen(journal, run, id)  # It was answered or closed just now, and this says which.
+        raise UsageError(f"Question {id} was closed just now, and asked again. Answer it once more.")
     return question
+
+
+def _chosen(journal: Journal, run: RunRow, question_id: str | None) -> dict[str, Any]:
+    questions = open_questions(journal, run)
+    chosen = [each for each in questions if question_id in (None, each["question_id"])]
+    if len(chosen) == 1:
+        return chosen[0]
+    if question_id is not None and (first := answered(journal, run).get(question_id)):
+        raise AlreadyAnswered(f"Question {question_id} already has an answer, and the first one counts: {first[:200]}")
+    if not questions:
+        raise UsageError(f"Run {run.id} has no open question. `segue show {run.id}` says where it stands.")
+    listed = "".join(f"\n  {each['question_id']}: {each['text']}" for each in questions)
+    raise UsageError(f"Say which open question you mean, with --question ID:{listed}")
 
 
 def parse_answer(text: str, schema: dict[str, Any]) -> Any:
@@ -129,19 +148,23 @@ def parse_answer(text: str, schema: dict[str, Any]) -> Any:
         raise UsageError(f"Answer yes or no, not {word!r}.")
     if not word:
         raise UsageError("The answer is empty.")
-    from segue.core.schemas import errors_against
-
     try:
         readings = [word] if schema.get("type") == "string" else [json.loads(word), word]
     except (ValueError, RecursionError):
         readings = [word]
+    return _fitting(readings, schema)
+
+
+def _fitting(readings: list[Any], schema: dict[str, Any]) -> Any:
+    from segue.core.schemas import errors_against
+
     for value in readings:
         if not errors_against(schema, value):
             return value
     if wanted := {"integer": "a whole number", "number": "a number"}.get(
         str(schema["type"]) if schema.keys() == {"type"} else ""
     ):
-        raise UsageError(f"Answer with {wanted}, not {word!r}.")
+        raise UsageError(f"Answer with {wanted}, not {readings[-1]!r}.")
     problems = (error.removeprefix("$").lstrip(".: ") for error in errors_against(schema, readings[0]))
     raise UsageError(f"That does not fit: {'; '.join(problems)}")
 

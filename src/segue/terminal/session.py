@@ -94,8 +94,8 @@ def _view(attempt: Attempt, verbose: bool) -> Any:
     def detach() -> None:
         attempt.attended = False
 
-    attempt.attended = _at_keyboard() and not attempt.dry_run
-    return LiveView(sys.stderr, answer=answer if attempt.attended else None, detach=detach)
+    attempt.attended = here = _at_keyboard() and not attempt.dry_run
+    return LiveView(sys.stderr, answer=answer if here else None, detach=detach)
 
 
 def _at_keyboard() -> bool:

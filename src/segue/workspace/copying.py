@@ -16,12 +16,13 @@ from typing import Any
 from segue.core import home
 from segue.core.errors import UsageError
 from segue.core.inputs import Aliases
-from segue.core.journal import VERSION, Journal, RunRow
+from segue.core.journal import Journal, RunRow
 from segue.workspace.git import GitError, Repository
 from segue.workspace.ledger import PROJECT
 from segue.workspace.store import Store, ref_prefix
 from segue.workspace.stored import StoredRun, checkout_folder
 
+_FORMAT = 1
 _ID = re.compile(r"[0-9a-f]{40,64}")
 _REF = re.compile(r"[\w-]+")
 
@@ -74,7 +75,7 @@ def bring_in(journal: Journal, file: Path, id: str | None) -> tuple[RunRow, list
     try:
         with zipfile.ZipFile(file) as archive:
             header = json.loads(archive.read("run.json"))
-            if header["format"] > VERSION:
+            if header["format"] > _FORMAT:
                 raise UsageError(f"{file} was written by a newer Segue. Upgrade Segue to import it.")
             if archive.testzip():
                 raise ValueError("a checksum is wrong")
@@ -95,7 +96,7 @@ def _header(journal: Journal, run: RunRow) -> dict[str, Any]:
     assert journal.folder
     facts = {name: getattr(run, name) for name in ("id", "flow", "status", "attempts", "setup", "usage")}
     return facts | {
-        "format": VERSION,
+        "format": _FORMAT,
         "last_seq": journal.last_seq(run),
         "project": str(home.project_root(Path(run.setup["cwd"]))),
         "worktrees": str(home.worktree_folder(journal.folder, run.id)),
