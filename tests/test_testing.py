@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import Project, posix_only
 
-from segue import LimitReached, Usage, UsageError, agent, aio, flow, parallel, step, worktree
+from segue import Graph, LimitReached, Usage, UsageError, agent, aio, flow, loop, parallel, step, verify, worktree
 from segue.testing import Edit, ScriptedAgent, Tries, crash, replay
 
 
@@ -225,3 +225,34 @@ def test_an_async_flow_replays_outside_git_and_without_its_key(here, project, mo
     assert replay(main, "r.segue").result == "Short"
     with pytest.raises(AssertionError, match=r"-Cats\n\+Dogs"):
         replay(main, "r.segue", topic="Dogs")
+
+
+@posix_only
+def test_patterns_and_graphs_replay(here, project):
+    def graph(verb):
+        return Graph([{"id": "a", "prompt": "Name {input}"}, {"id": "b", "prompt": verb + " {a}"}])
+
+    @flow
+    def main() -> list[object]:
+        done = loop(agent(), goal="Make it", gates=["test -f made"], memory="making")
+        return [done.turns, verify("It is made").verdict]
+
+    project.repository()
+    replies = {"It is made": {"holds": True, "reason": "Seen"}, "Make it": Tries("No", Edit({"made": ""}))}
+    script = ScriptedAgent(replies | {"Name": "Tom", "Greet": "Hi"})
+    assert main.run(id="r", agent=script).result == [2, "upheld"]
+    graph("Greet").as_flow().run("a cat", id="g", agent=script)
+    for id in "rg":
+        project.segue("export", id)
+    assert replay(main, "r.segue").result == [2, "upheld"]
+    assert replay(graph("Greet"), "g.segue").status == "completed"
+    with pytest.raises(AssertionError, match=r"-Greet Tom\n\+Thank Tom"):
+        replay(graph("Thank"), "g.segue")
+
+
+def test_a_fallback_takes_over_at_a_limit(here):
+    @flow
+    def main() -> str:
+        return agent("claude", fallback=["codex"])("Hi")
+
+    assert main.run(agent=ScriptedAgent([LimitReached("Slow down"), "Hello"])).result == "Hello"

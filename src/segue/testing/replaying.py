@@ -9,7 +9,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from segue.core import home, tasks
 from segue.core.attempt import Attempt
@@ -24,13 +24,17 @@ from segue.testing.playback import Playback
 from segue.testing.scripted import ScriptedAgent
 from segue.testing.unpacking import unpack
 
+if TYPE_CHECKING:
+    from segue import Graph
 
-def replay(flow: BaseFlow, file: str | os.PathLike[str], /, **arguments: Any) -> Run[Any]:
+
+def replay(flow: BaseFlow | Graph, file: str | os.PathLike[str], /, **arguments: Any) -> Run[Any]:
     """Run the flow as it now stands, with every turn and command answered from a file of `segue export`.
 
     Raises `AssertionError`, with diffs, unless it does what the exported run did. `arguments` replace recorded ones.
     """
     __tracebackhide__ = True
+    flow = flow if isinstance(flow, BaseFlow) else flow.as_flow()
     export, playbacks = Path(file).absolute(), list[Playback]()
     with tempfile.TemporaryDirectory(prefix="segue-replay-") as temporary:
         scratch = Path(temporary).resolve()
