@@ -31,7 +31,7 @@ GRAPH = "nodes:\n  - {id: a, value: hello}\n"
 
 
 def fenced(source):
-    return f"Here it is.\n```python\n{source}```\nEnjoy."
+    return f"Here it is.\n```python\n{source}```\nRun it with:\n```\nsegue run it\n```"
 
 
 @pytest.fixture(autouse=True)
@@ -68,9 +68,18 @@ def test_new_hands_errors_back_and_executes_nothing_before_approval(project, ser
     assert "A `@step` cannot hold other steps" in server.requests[0].instructions
     assert "return plan.upper()" in shown and "no type errors" in shown
     assert not project.git("status", "--short")
+    project.put({"a.txt": "The person works on meanwhile."})
     done = project.segue("answer", re.search(r"new-\w+", shown)[0], "yes", "--resume")
     assert project.read("flow_plan_the_work.py") == GOOD and "Dry run completed" in done.stderr
     assert len(server.requests) == 3
+
+
+def test_a_draft_may_hold_fences_and_is_not_saved_if_declined(project, here):
+    source = GOOD.replace('"Plan it"', '"""Plan this\n```\ncode\n```\n"""')
+    script = ScriptedAgent([fenced(source)])
+    assert source in new.run("Plan", Path("new.py"), id="r", agent=script).questions[0]["text"]
+    project.segue("answer", "r", "no")
+    assert new.run(id="r", agent=script).error.code == "declined" and not list(here.iterdir())
 
 
 def test_new_never_writes_over_a_file(project, here):

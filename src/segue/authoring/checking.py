@@ -55,6 +55,15 @@ def check(source: str, path: Path, name: str | None = None, original: str | None
     return Findings(problems, f"Its syntax is checked, and mypy finds {verdict}.")
 
 
+def syntax_error(source: str, path: Path) -> str | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            compile(source.encode(), path.name, "exec", dont_inherit=True)
+    except (SyntaxError, ValueError) as error:
+        return f"{type(error).__name__}: {error}"
+    return None
+
+
 def _graph_problems(source: str, path: Path) -> list[str]:
     """Loading it would import the modules that it names."""
     with tempfile.TemporaryDirectory(prefix="segue-") as folder:
@@ -67,12 +76,10 @@ def _graph_problems(source: str, path: Path) -> list[str]:
 
 
 def _python_problems(source: str, path: Path, name: str | None) -> list[str]:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(source.encode(), path.name)
-            compile(tree, path.name, "exec", dont_inherit=True)  # Finds more, such as `return` outside a function.
-    except (SyntaxError, ValueError) as error:
-        return [f"{type(error).__name__}: {error}"]
+    if error := syntax_error(source, path):
+        return [error]
+    with warnings.catch_warnings(action="ignore"):
+        tree = ast.parse(source.encode())
     flows = [
         each.name for each in tree.body if isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef) and _is_flow(each)
     ]

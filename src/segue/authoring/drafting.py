@@ -7,14 +7,14 @@ from pathlib import Path
 
 from segue import InvalidAnswer, SegueError, agent, ask, log, step
 from segue.authoring import guide
-from segue.authoring.checking import Findings, check
+from segue.authoring.checking import Findings, check, is_graph, syntax_error
 from segue.extend import give_up
+from segue.workspace.tracker import without_snapshots
 
 TRIES = 3
 GIVING_UP = "CANNOT:"
 _FORM = "Answer with the whole file in one fenced code block. Do not write or run anything yourself."
-# Greedy, because a flow's prompts may hold fences of their own.
-_FENCED = re.compile(r"^(`{3,})[\w-]*[ \t]*\n(.*\n)\1[ \t]*$", re.MULTILINE | re.DOTALL)
+_OPENING = re.compile(r"^(`{3,})[\w-]*[ \t]*\n", re.MULTILINE)
 
 
 class Declined(SegueError):
@@ -32,13 +32,14 @@ def check_draft(source: str, path: Path, name: str | None, original: str | None)
 
 def draft(request: str, path: Path, name: str | None, original: str | None = None) -> tuple[str, str]:
     """The source, and what was checked of it. The agent can only read, so no file changes."""
+    without_snapshots()  # The person may work on while a draft waits, and must not pay for it again.
     author, prompt = agent(access="read", instructions=guide()), f"{request}\n\n{_FORM}"
     while True:  # A resume gets a further round of tries.
         for _ in range(TRIES):
             answer = author(prompt).replace("\r\n", "\n").strip()
             if answer.startswith(GIVING_UP):
                 raise Declined(f"The agent left {path} as it is: {answer.removeprefix(GIVING_UP).strip()}")
-            source = fenced[2] if (fenced := _FENCED.search(answer)) else ""
+            source = _code_in(answer, path)
             found = check_draft(source, path, name, original) if source else Findings(["It has no code block."])
             if not found.problems:
                 return source, found.checked
@@ -53,3 +54,12 @@ def get_approval(question: str, shown: str, checked: str, approved: bool) -> Non
         log(f"{shown}\n{checked}")
     elif not ask(f"{question}\n\n{shown}\n{checked}", bool):
         raise Declined("It was not approved, so nothing was saved or executed. For another draft, start again.")
+
+
+def _code_in(answer: str, path: Path) -> str:
+    """Its first fenced block. A fence inside a Python string does not end that, as the code so far would not parse."""
+    if not (opening := _OPENING.search(answer)):
+        return ""
+    rest = answer[opening.end() :]
+    blocks = [rest[: closing.start()] for closing in re.finditer(rf"^{opening[1]}[ \t]*$", rest, re.MULTILINE)]
+    return next((each for each in blocks if is_graph(path) or not syntax_error(each, path)), "".join(blocks[:1]))

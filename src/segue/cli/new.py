@@ -37,7 +37,6 @@ def new(task: str | None, file: Path | None, yes: bool, skill: bool, user: bool,
     launch, output = running.plan_launch(given | {"report": None})
     path = _checked(file) if file else _named_after(task)
     launch.arguments = {"task": task, "path": path, "approved": yes}
-    launch.options.outputs.append(str(path.absolute()))
     sys.exit(running.execute(writing.new, launch, output))
 
 

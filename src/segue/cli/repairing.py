@@ -83,7 +83,7 @@ class Repair:
                 "then": f"segue resume {run.id}" if run else shlex.join(["segue", *sys.argv[1:]]),
                 "approved": launch.options.yes,
             }
-            options = Options(outputs=[*launch.options.outputs, str(self._path)], **_flags(left))  # type: ignore[arg-type]
+            options = Options(**_flags(left))  # type: ignore[arg-type]
             defaults = (
                 launch.defaults if "agent" in launch.defaults or not run else run.setup["defaults"] | launch.defaults
             )

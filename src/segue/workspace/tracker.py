@@ -14,7 +14,7 @@ from typing import Any
 
 from segue.core import home
 from segue.core.attempt import Attempt
-from segue.core.branch import Branch
+from segue.core.branch import Branch, current
 from segue.core.recording import Node, Record, Recording
 from segue.core.work import Live, Work
 from segue.workspace import keeping, pool, trees
@@ -38,6 +38,11 @@ def track(attempt: Attempt) -> Tracker:
     if new and tracker.ledger.sites:
         attempt.style.blocking(tracker.catch_up, None)
     return tracker
+
+
+def without_snapshots() -> None:
+    """Go on as outside git, so that no edit in the checkout puts a step out of date. Call it before any step."""
+    track(current("without_snapshots").attempt).in_git = False
 
 
 class Tracker:
