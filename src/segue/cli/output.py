@@ -29,6 +29,7 @@ class Output:
     log: Path | None = None
     log_format: str = "pretty"
     report: Path | None = None
+    ui: bool = False
 
     def __post_init__(self) -> None:
         """Find out now, and not after the work, that a file cannot be written."""
@@ -51,6 +52,10 @@ class Output:
     def attached(self, attempt: Attempt) -> Iterator[None]:
         events = log = None
         with contextlib.ExitStack() as stack:
+            if self.ui:
+                from segue.cli import ui
+
+                stack.enter_context(ui.shown(attempt))
             if self.as_json:
                 # Whatever else is printed meanwhile, even by a child process, goes to stderr.
                 events = stack.enter_context(_Tolerant(os.dup(stack.enter_context(stdout_to_stderr())), "w"))
@@ -73,6 +78,10 @@ class Output:
     def _print_result(self, attempt: Attempt, result: object) -> None:
         if result is None or self.as_json:
             return
+        if sys.stdout.isatty() and hasattr(attempt.root.value, "markdown"):  # It has a form for people.
+            result = as_report(attempt.root.value)["markdown"]
+            if attempt.report and attempt.report["markdown"] == result and sys.stderr.isatty() and not self.quiet:
+                return
         shown = result if isinstance(result, str) else json.dumps(result, indent=2, ensure_ascii=False)
         try:
             text.write(sys.stdout, (text.clean(shown) if sys.stdout.isatty() else shown).removesuffix("\n") + "\n")

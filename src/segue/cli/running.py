@@ -9,7 +9,7 @@ import os
 import shlex
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -85,6 +85,7 @@ def shared_options() -> list[click.Parameter]:
             type=_FILE,
             help="Write the last report, or the result: JSON to a .json file, otherwise Markdown.",
         ),
+        option(["--ui"], is_flag=True, help="Also show it in the dashboard, and wait there for answers."),
         option(["-v", "--verbose"], is_flag=True, help="Plain lines, with nothing clipped."),
         option(["-q", "--quiet"], is_flag=True, help="No progress, only the closing summary."),
     ]
@@ -237,9 +238,11 @@ def plan_launch(given: dict[str, Any]) -> tuple[Launch, Output]:
         raise UsageError("--rewind undoes the dropped steps' changes, and --keep-files leaves them. Choose one.")
     if given.get("repair") and given["dry_run"]:
         raise UsageError("--repair calls an agent, and --dry-run calls none. Choose one.")
+    if given.get("ui") and given["dry_run"]:
+        raise UsageError("--dry-run records nothing, so there is nothing for --ui to show. Choose one.")
     program = given["command"]
     command = program and [os.path.abspath(program) if os.sep in program else program, *given["command_args"]]
-    output = Output(**{name: given[name] for name in ("as_json", "verbose", "quiet", "log", "log_format", "report")})
+    output = Output(**{field.name: given[field.name] for field in fields(Output) if field.name in given})
     names = ("yes", "rewind", "keep_files", "keep_done", "retry_failed", "from_step", "dry_run", "raw", *_LIMITS)
     outputs = [str(path) for path in output.files.values()]
     options = Options(outputs=outputs, **{name: given[name] for name in names if name in given})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from segue.cli import running
 from segue.control.finding import find_run
 from segue.core import home
 from segue.core.errors import SegueError
-from segue.core.journal import Journal
+from segue.core.journal import Journal, RunRow
 from segue.core.recording import Recording
 from segue.terminal.text import count, one_line
 from segue.workspace import copying
@@ -41,19 +42,30 @@ def fork(run_id: str, step: str, new_id: str | None, **given: Any) -> None:
 @click.command()
 @click.argument("run_id", metavar="RUN")
 @click.option("-o", "--output", "file", type=click.Path(dir_okay=False, path_type=Path), help="[default: RUN.segue]")
-def export(run_id: str, file: Path | None) -> None:
+@click.option("--html", is_flag=True, help="Write the dashboard's view of it, to read in a browser: RUN.html.")
+def export(run_id: str, file: Path | None, html: bool) -> None:
     """Write a run to one file, to resume it in another clone.
 
     The file holds its prompts, answers and snapshots, and every file of the checkout that git does not ignore.
     """
-    with find_run(run_id) as (journal, run), journal.lock(run).owning(run.id):
-        file = file or Path(f"{run.id}.segue")
+    with find_run(run_id) as (journal, run), contextlib.ExitStack() as stack:
+        file = file or Path(f"{run.id}.{'html' if html else 'segue'}")
+        if owned := not (html and journal.status(run) == "running"):  # A page only reads, so it need not wait.
+            stack.enter_context(journal.lock(run).owning(run.id))
         try:
-            copying.export(journal, run, file)
+            (_export_page if html else copying.export)(journal, run, file)
         except OSError as error:
             raise SegueError(f"{file} cannot be written: {error.strerror}") from None
-        journal.update(run, setup=run.setup | {"outputs": [*run.setup.get("outputs", ()), str(file.resolve())]})
-    click.echo(f"Wrote {file}. In the other clone: segue import {file.name}", err=True)
+        if owned:
+            journal.update(run, setup=run.setup | {"outputs": [*run.setup.get("outputs", ()), str(file.resolve())]})
+    advice = "It holds the prompts, answers and diffs." if html else f"In the other clone: segue import {file.name}"
+    click.echo(f"Wrote {file}. {advice}", err=True)
+
+
+def _export_page(journal: Journal, run: RunRow, file: Path) -> None:
+    from segue.web import export
+
+    file.write_text(export.page(journal, run), "utf-8")
 
 
 @click.command("import")

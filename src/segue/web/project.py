@@ -1,0 +1,76 @@
+"""A project's runs, for the server's threads."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator
+
+from segue.control import runs
+from segue.core import questions
+from segue.core.journal import SEQ_BITS, Journal
+from segue.terminal.text import one_line
+from segue.web.timeline import Json, newest_work
+from segue.web.views import RunView
+
+_KEPT_VIEWS = 40
+_NEEDS_PERSON = "(status = 'waiting' OR number IN (SELECT run FROM questions WHERE answer IS NULL))"
+_LAST_EVENT = f"(SELECT max(id) FROM events WHERE id < (number + 1) << {SEQ_BITS})"
+_OPEN_QUESTIONS = "(SELECT group_concat(id) FROM questions WHERE run = number AND answer IS NULL)"
+
+
+class Project:
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+        self._views: dict[int, RunView] = {}
+        """By the run's number, which no later run of the same name shares. The last one was used last."""
+        self._lock = threading.Lock()
+
+    @contextlib.contextmanager
+    def view(self, id: str) -> Iterator[RunView]:
+        with self._lock:
+            run = self.journal.run(id)
+            if view := self._views.pop(run.number, None):
+                view.catch_up(run)
+            view = self._views[run.number] = view or RunView(self.journal, run)
+            if len(self._views) > _KEPT_VIEWS:
+                del self._views[next(iter(self._views))]
+            yield view
+
+    def listing(self, start: int, count: int, search: str = "") -> Json:
+        """Those that need a person first, then those that are running, then the latest."""
+        which = "FROM runs WHERE attempts AND instr(lower(id || ' ' || flow || ' ' || status), lower(?))"
+        order = (
+            f"ORDER BY {_NEEDS_PERSON} DESC, status = 'running' DESC, iif(status = 'running', created, updated) DESC"
+        )
+        [(total, usd)] = self.journal.sql(f"SELECT count(*), total(json_extract(usage, '$.usd')) {which}", search)
+        ids = self.journal.sql(f"SELECT id {which} {order} LIMIT ? OFFSET ?", search, count, start)
+        return {"start": start, "total": total, "usd": usd, "rows": [self._listed(id) for (id,) in ids]}
+
+    def waiting(self) -> int:
+        """How many runs need a person."""
+        return int(self.journal.sql(f"SELECT count(*) FROM runs WHERE {_NEEDS_PERSON}")[0][0])
+
+    def fingerprint(self, id: str | None) -> object:
+        """It differs once anything is recorded of this run, or with no id, of any."""
+        state = f"SELECT updated, {_LAST_EVENT}, {_OPEN_QUESTIONS} FROM runs"
+        if id:
+            return self.journal.sql(f"{state} WHERE id = ?", id)
+        totals = self.journal.sql("SELECT count(*), max(updated) FROM runs")
+        return totals + self.journal.sql(f"{state} WHERE status IN ('running', 'waiting')")
+
+    def _listed(self, id: str) -> Json:
+        run = self.journal.run(id)
+        asked = questions.open_questions(self.journal, run)
+        row = runs.facts(self.journal, run) | {"asks": [one_line(each["text"].split("\n")[0]) for each in asked]}
+        if end := runs.ending(self.journal, run):
+            about = (end.get("error") or {}).get("message") or end["reason"] or ""
+            return row | {"steps": end["ran"] + end["reused"], "progress": None, "about": one_line(about)}
+        with self.view(id) as view:
+            if not view.records.attempts:
+                return row | {"steps": 0, "progress": None, "about": ""}
+            timeline = view.timeline()
+            timeline.read_on()
+            root, alive = timeline.tree.root, timeline.alive
+            about = newest_work(root).name if alive else "Its process died"
+            return row | {"steps": root.ran + root.reused, "progress": timeline.progress(), "about": about}

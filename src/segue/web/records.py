@@ -1,0 +1,67 @@
+"""Picks single events out of a run's journal, without reading the rest."""
+
+from __future__ import annotations
+
+import bisect
+import json
+from typing import Any
+
+from segue.core.journal import SEQ_BITS, Event, Journal, RunRow, to_event
+
+_NEW_TURN = "type = 'agent_started' AND key != '' AND json_extract(data, '$.continued') IS NOT 1"
+
+
+class Records:
+    """One run's events up to `seq`, and the few among them that every view needs."""
+
+    def __init__(self, journal: Journal, run: RunRow) -> None:
+        self.journal, self.run = journal, run
+        self.seq = 0
+        self.attempts: list[Event] = []
+        """The `run_started` of each."""
+        self.retirements: dict[int, Event] = {}
+        """The `retired` event, for each step that has one."""
+        self.reports: list[int] = []
+        self.turns = 0
+        self._base = run.number << SEQ_BITS
+
+    def catch_up(self, run: RunRow) -> None:
+        self.run, before, self.seq = run, self.seq, self.journal.last_seq(run)
+        self.turns += self.select("count(*)", _NEW_TURN, after=before)[0][0]
+        for event in self.where("type IN ('run_started', 'retired', 'report')", after=before):
+            if event["type"] == "run_started":
+                self.attempts.append(event)
+            elif event["type"] == "retired":
+                self.retirements |= dict.fromkeys(event["steps"], event)
+            else:
+                self.reports.append(event["seq"])
+
+    def attempt_at(self, seq: int) -> int:
+        """Counted from 1."""
+        return bisect.bisect_right(self.attempts, seq, key=lambda started: started["seq"])
+
+    def bounds(self, attempt: int) -> tuple[int, int]:
+        """The `seq` of an attempt's first event, and of its last so far."""
+        last = self.attempts[attempt]["seq"] - 1 if attempt < len(self.attempts) else self.seq
+        return self.attempts[attempt - 1]["seq"], last
+
+    def at(self, seq: int) -> Event:
+        """Empty if there is none."""
+        return next(iter(self.where("1", after=seq - 1, through=seq)), {})
+
+    def where(self, condition: str, after: int = 0, through: int | None = None, tail: str = "") -> list[Event]:
+        """`condition` and `tail` are SQL of our own."""
+        rows = self.select("id, ts, type, span, parent, name, data", condition, after, through, tail)
+        return [to_event(self.run.id, row) for row in rows]
+
+    def select(
+        self, what: str, condition: str, after: int = 0, through: int | None = None, tail: str = ""
+    ) -> list[Any]:
+        last = self.seq if through is None else min(through, self.seq)
+        query = f"SELECT {what} FROM events WHERE id > ? AND id <= ? AND ({condition}) {tail}"
+        return self.journal.sql(query, self._base + max(0, min(after, last)), self._base + last)
+
+    def result(self, done: Event) -> Any:
+        """What the `@step` that this event ends returned."""
+        rows = self.select("body", "form LIKE 'json%' OR form LIKE 'typed%'", done["seq"] - 1, done["seq"])
+        return json.loads(rows[0][0]) if rows else None
