@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from segue.agents.errors import Unsupported as Unsupported
     from segue.agents.tools import mcp_server as mcp_server
     from segue.agents.turn import Reply as Reply
+    from segue.building.flow import build as build
+    from segue.building.outcome import BuildFailed as BuildFailed
+    from segue.building.outcome import BuildResult as BuildResult
     from segue.core.errors import BudgetExceeded as BudgetExceeded
     from segue.core.errors import JournalError as JournalError
     from segue.core.errors import NotRecordable as NotRecordable
@@ -84,6 +87,8 @@ else:
         "NotLoggedIn OutOfScope PermissionDenied Stuck TooManyToolCalls Unsupported",
         "agents.tools": "mcp_server",
         "agents.turn": "Reply",
+        "building.flow": "build",
+        "building.outcome": "BuildFailed BuildResult",
         "core.errors": "BudgetExceeded JournalError NotRecordable RunBusy SegueError StartFailed TimedOut UsageError",
         "core.functions": "step",
         "core.limiting": "budget",

@@ -6,8 +6,9 @@ import os
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
+from segue.agents.accounts import spending
 from segue.agents.driver import (
     Answer,
     Attachment,
@@ -23,12 +24,13 @@ from segue.agents.driver import (
     Settings,
     ToolCall,
 )
+from segue.agents.options import config_of
 from segue.core import home, source
 from segue.core.branch import active, anywhere, current
 from segue.core.claims import Claim
 from segue.core.functions import IS_STEP, Recorded, decide
 from segue.core.narration import Group
-from segue.core.parallel import checked_items
+from segue.core.parallel import checked_items, fall_short
 from segue.core.schemas import Shape
 from segue.core.secrets import Secrets
 from segue.core.spawning import Lane, settle
@@ -39,6 +41,8 @@ from segue.core.values import for_display as as_json
 from segue.core.work import Minor
 from segue.flows import BaseFlow
 from segue.loading import find_flow, import_file
+from segue.workspace.merging import MergeRequest
+from segue.workspace.patterns import matcher
 from segue.workspace.protection import fingerprint, left_behind, protected_changes
 
 __all__ = [
@@ -52,6 +56,7 @@ __all__ = [
     "Host",
     "Lane",
     "McpServer",
+    "MergeRequest",
     "Observer",
     "Position",
     "Request",
@@ -65,19 +70,23 @@ __all__ = [
     "checked_items",
     "decide",
     "durable",
+    "fall_short",
     "find_flow",
     "fingerprint",
     "give_up",
     "hide",
     "import_file",
     "left_behind",
+    "matcher",
     "now",
     "project",
     "protected_changes",
     "read_source",
     "recorded",
+    "settings_for",
     "settle",
     "span",
+    "spending",
     "this_run",
 ]
 T = TypeVar("T")
@@ -102,6 +111,12 @@ def project() -> tuple[Path, Path]:
     branch = active.get()
     root = home.project_root(branch.attempt.cwd if branch else Path.cwd())
     return root, home.project_folder(root)
+
+
+def settings_for(table: Literal["build"]) -> dict[str, Any]:
+    """A table of the user's settings."""
+    branch = active.get()
+    return dict(getattr(config_of(branch.attempt if branch else None), table))
 
 
 def span(kind: str, name: str, **fields: Any) -> Group:

@@ -43,6 +43,8 @@ class Config:
     """As written. Use `profile` to get one ready for use."""
     prices: dict[str, Price] = field(default_factory=dict)
     focus: Focus = Focus()
+    notify: tuple[str, ...] = ()
+    build: dict[str, Any] = field(default_factory=dict)
 
     def profile(self, name: str) -> dict[str, Any]:
         """A profile's options, always with `agent`, and with each ${NAME} in `env` filled from the environment."""
@@ -81,6 +83,8 @@ def load(folder: Path) -> Config:
         profiles=tree.get("agents", {}),
         prices={model: Price(**price) for model, price in tree.get("prices", {}).items()},
         focus=Focus(**tree.get("focus", {})),
+        notify=tuple(tree.get("notify", ())),
+        build=tree.get("build", {}),
     )
 
 

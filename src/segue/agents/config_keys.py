@@ -38,6 +38,7 @@ _TABLE = Kind("a table", lambda value: isinstance(value, dict))
 _TEXT = Kind("text in quotes", lambda value: isinstance(value, str))
 _NAME = Kind("a name in quotes", lambda value: isinstance(value, str) and bool(value.strip()))
 _TEXTS = Kind('a list of strings, such as ["a", "b"]', _texts)
+_COMMAND = Kind('a list such as ["program", "--flag"]', lambda value: _texts(value) and bool(value))
 _AMOUNT = Kind("a number above 0", lambda value: _number(value) and value > 0)
 _COUNT = Kind("a whole number above 0", lambda value: type(value) is int and value > 0)
 
@@ -45,7 +46,7 @@ LIMITS = {"max_usd": _AMOUNT, "max_tokens": _COUNT, "max_seconds": _AMOUNT, "max
 _PROFILE = {
     "agent": _NAME,
     "model": _NAME,
-    "command": Kind('a list such as ["program", "--flag"]', lambda value: _texts(value) and bool(value)),
+    "command": _COMMAND,
     "env": {_ANY: _TEXT},
     "access": Kind('"read", "edit" or "full"', lambda value: value in ("read", "edit", "full")),
     "allow": _TEXTS,
@@ -60,11 +61,30 @@ _PROFILE = {
 }
 _PRICE = dict.fromkeys(("input", "output", "cache_read", "cache_write"), Kind("a number, 0 or more", _number))
 _FOCUS = dict.fromkeys(("repeats", "idle_tokens", "out_of_scope"), _COUNT)
-_TOP = {"agent": _NAME, "model": _NAME, **LIMITS, "agents": {_ANY: _PROFILE}, "prices": {_ANY: _PRICE}, "focus": _FOCUS}
+_BUILD = {
+    **dict.fromkeys(("lint", "types", "test", "setup"), _TEXT),
+    **dict.fromkeys(("planner", "worker", "reviewer"), _NAME),
+    **dict.fromkeys(("copy", "protect"), _TEXTS),
+    **dict.fromkeys(("limit", "question_threshold"), _COUNT),
+    **dict.fromkeys(("attempts", "repairs"), _PROFILE["retries"]),
+    "research": _PROFILE["focus"],
+    "reserve": Kind("a fraction from 0 to 0.9", lambda value: _number(value) and value <= 0.9),
+}
+_TOP = {
+    "agent": _NAME,
+    "model": _NAME,
+    "notify": _COMMAND,
+    **LIMITS,
+    "agents": {_ANY: _PROFILE},
+    "prices": {_ANY: _PRICE},
+    "focus": _FOCUS,
+    "build": _BUILD,
+}
 _HOMES: dict[str, Container[str]] = {
     "at the top, before any table": _TOP,
     "in [agents.NAME]": _PROFILE,
     "in [focus]": _FOCUS,
+    "in [build]": _BUILD,
 }
 
 
@@ -80,6 +100,11 @@ def checked(
         wanted, fits = kind if isinstance(kind, Kind) else _TABLE
         if not fits(value):
             raise UsageError(f"{file}: {dotted(key)} must be {wanted}, not {shown(key, value):.60}.")
+        if shared and key == ("notify",):
+            raise UsageError(
+                f"{file}: notify runs a program on the machine of whoever has this file, so a project cannot set it. "
+                "Move it to your own settings; `segue config` shows their file."
+            )
         if shared and isinstance(kind, Kind) and is_secret(key, value):
             raise UsageError(
                 f"{file}: {dotted(key)} seems to hold a key, and project files get shared. "

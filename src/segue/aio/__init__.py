@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from segue.agents.answers import Validator
     from segue.aio.patterns import Graph as Graph
     from segue.aio.patterns import as_agent as as_agent
+    from segue.aio.patterns import build as build
     from segue.aio.patterns import converge as converge
     from segue.aio.patterns import gate as gate
     from segue.aio.patterns import loop as loop
@@ -278,7 +279,7 @@ else:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'segue.aio' has no attribute {name!r}")
-        if name in ("Graph", "as_agent", "converge", "gate", "loop", "notes", "pipeline", "verify"):
+        if name in ("Graph", "as_agent", "build", "converge", "gate", "loop", "notes", "pipeline", "verify"):
             value = getattr(importlib.import_module("segue.aio.patterns"), name)
         else:
             value = awaitable(getattr(segue, name)) if name in ("ask", "sh", "sleep") else getattr(segue, name)

@@ -8,6 +8,7 @@ from typing import Any
 import segue
 from segue.aio.bridge import Soon, awaitable, bridged
 
+build = awaitable(segue.build)
 converge = awaitable(segue.converge)
 gate = awaitable(segue.gate)
 loop = awaitable(segue.loop)

@@ -89,10 +89,17 @@ class Share(Budget):
 
 
 class Shares:
-    """The weights and spending of a `parallel`'s unfinished branches."""
+    """The weights and spending of a group's unfinished branches. They never get the fraction in `reserve`."""
 
-    def __init__(self, around: tuple[Budget, ...]) -> None:
-        self.around, self.weight, self.spent = around, 0.0, dict.fromkeys(MEASURES, 0.0)
+    def __init__(self, parent: Branch, reserve: float = 0) -> None:
+        self._budgets, self._reserve = parent.attempt.budgets, reserve
+        self.around, self.weight, self.spent = self._budgets.chain(parent), 0.0, dict.fromkeys(MEASURES, 0.0)
+
+    def admit(self, branch: Branch, weight: float) -> None:
+        with self._budgets.lock:
+            self.weight += weight * self._reserve / (1 - self._reserve)  # As a member that never spends or leaves.
+            self._budgets.open(branch, Share(branch, weight, self))
+        branch.on_close.append(lambda: self._budgets.close(branch))
 
     def left(self, measure: str) -> dict[Budget, float]:
         return {each: limit - each.spent[measure] for each in self.around if (limit := each.limit(measure)) is not None}

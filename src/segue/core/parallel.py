@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar, overload
 
 from segue.core import failures
 from segue.core.branch import Branch, current
-from segue.core.budgets import Share, Shares, checked_limits
+from segue.core.budgets import Shares, checked_limits
 from segue.core.errors import BudgetExceeded, Cancelled, SegueError, Unwind, UsageError
 from segue.core.inputs import identify
 from segue.core.jobs import Job, brief
@@ -126,11 +126,9 @@ class _Group:
         self._cancelled = False
 
     def share(self, weights: list[float]) -> None:
-        budgets = self._parent.attempt.budgets
-        shares = Shares(budgets.chain(self._parent))
+        shares = Shares(self._parent)
         for child, weight in zip(self._items, weights, strict=True):
-            budgets.open(child, Share(child, weight, shares))
-            child.on_close.append(functools.partial(budgets.close, child))
+            shares.admit(child, weight)
 
     def run(self) -> list[Any]:
         parent, branches = self._parent, list(self._items)
@@ -216,6 +214,13 @@ class _Group:
             self._parent.partial = True
             self._parent.attempt.collected.append((child.name, failure.error))
         return [failed.get(child, child.value) for child in finished]
+
+
+def fall_short(name: str, error: Exception) -> None:
+    """Go on, but let the run end `partial` for this reason, as after a failure that `collect` kept."""
+    branch = current("fall_short")
+    branch.partial = True
+    branch.attempt.collected.append((name, error))
 
 
 def check_limit(limit: int) -> int:

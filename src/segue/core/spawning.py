@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
 from segue.core.branch import Branch, current
+from segue.core.budgets import Shares
 from segue.core.errors import UsageError
 from segue.core.inputs import identify
 from segue.core.jobs import Job, brief
@@ -69,9 +70,14 @@ class Spawned(Generic[T]):
 
 
 class Lane:
-    """Runs branches, up to `limit` at a time. One that waits for its turn holds no thread."""
+    """Runs branches, up to `limit` at a time. One that waits for its turn holds no thread.
 
-    def __init__(self, limit: int | None = None) -> None:
+    Branches with a `weight` share the budget around them, less the fraction in `reserve`.
+    """
+
+    def __init__(self, limit: int | None = None, reserve: float = 0) -> None:
+        self._reserve = reserve
+        self._shares: Shares | None = None
         self._free = math.inf if limit is None else check_limit(limit)
         self._ready: list[tuple[tuple[float, int], Spawned[Any]]] = []
 
@@ -82,6 +88,7 @@ class Lane:
         key: object = None,
         after: Iterable[Spawned[Any]] = (),
         rank: float = 0,
+        weight: float | None = None,
         kind: str = "branch",
         name: str | None = None,
     ) -> Spawned[T]:
@@ -97,6 +104,9 @@ class Lane:
         child = parent.open(job.id, identify(known_by), name)
         child.handling = sys.exception() or parent.handling
         parent.unjoined[child] = None
+        if weight is not None:
+            self._shares = self._shares or Shares(parent, self._reserve)
+            self._shares.admit(child, weight)
         before = [each.branch for each in needs]
         for other in before:  # Now, and not when it starts, so that timing decides nothing.
             other.waiters.append(child)

@@ -101,6 +101,11 @@ def succeeded(goal: str, summary: str) -> list[Success]:
     return [Success(*each) for each in ripe]
 
 
+def has_knowledge() -> bool:
+    """Whether `query_knowledge` has anything to find."""
+    return bool(look_up("look for knowledge", lambda shelf: islice(in_force(shelf, shelf.index.all("knowledge")), 1)))
+
+
 def query_knowledge(query: str) -> str:
     """Search this project's specifications and past decisions, and return the best matches.
 

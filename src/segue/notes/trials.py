@@ -32,6 +32,10 @@ def trial(*, add: Iterable[str] = (), drop: Iterable[str] = ()) -> Iterator[None
         overrides.reset(token)
 
 
+def in_trial() -> bool:
+    return overrides.get() is not None
+
+
 def in_force(shelf: Shelf, notes: Iterable[Note]) -> Iterator[Note]:
     named = overrides.get() or {}
     for note in notes:

@@ -9,11 +9,12 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from segue import UsageError
 from segue.extend import read_source
 
+T = TypeVar("T")
 Place = tuple[str | int, ...]
 """The keys and indexes that lead to a part."""
 MAX_BYTES = 32_000_000
@@ -37,6 +38,22 @@ class Document:
         except OSError as error:
             raise UsageError(f"{self.name} cannot be read: {error.strerror}.") from None
         self.data = self._json() if self._is_json else _Yaml(self.name, is_text, None).read(self._bytes)
+
+    def as_a(self, kind: type[T]) -> T:
+        """Its data as a dataclass. Each key that is wrong, unknown or missing is named with its line."""
+        from pydantic import TypeAdapter, ValidationError
+
+        try:
+            return TypeAdapter(kind).validate_python(self.data, extra="forbid")
+        except ValidationError as error:
+            words = {"missing": "It is missing", "unexpected_keyword_argument": "There is no such key"}
+            words["dataclass_type"] = "It should be a mapping of keys to values"
+            problems = (
+                f"{self.where(each['loc'])}: {'.'.join(map(str, each['loc'])) or 'The file'}: "
+                f"{words.get(each['type'], each['msg'])}."
+                for each in error.errors()[:20]
+            )
+            raise UsageError("\n".join(problems)) from None
 
     def where(self, place: Place) -> str:
         """As in `graph.yaml:12`."""

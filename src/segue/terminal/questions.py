@@ -21,7 +21,6 @@ from segue.terminal.text import (
 )
 
 LISTED = 10
-_PATCH_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _KINDS = {"agent": "turn"}
 _SCALARS = {"string": "text", "integer": "a whole number", "number": "a number", "boolean": "y or n"}
 
@@ -42,7 +41,7 @@ def question_lines(question: Event) -> list[Line]:
     elif default_answer(question):
         terms += f" Default: {default}"
     patch = excerpt(question["patch"], None) if question.get("patch") else []
-    shown: list[Line] = [[BAR, (line, _PATCH_STYLES.get(line[:1], ""))] for line in patch]
+    shown: list[Line] = [[BAR, *_diff_line(line)] for line in patch]
     return [*shown, [mark("waiting"), (first, "bold")], *indent([*body, [(terms, "dim")]])]
 
 

@@ -10,7 +10,7 @@ from segue.core.branch import Branch
 from segue.core.errors import SegueError
 from segue.core.narration import Group, log
 from segue.core.steps import give_up, perform
-from segue.core.values import dumps
+from segue.core.values import Text, dumps
 from segue.core.work import Live, Work
 from segue.workspace import protection
 from segue.workspace.commands import Command, Completed, display, sh
@@ -50,6 +50,13 @@ class MergeFailed(SegueError):
     code = "merge_failed"
 
 
+class MergeRequest(Text):
+    """The prompt that `fix` is given."""
+
+    reason: str
+    """`conflict`, `red` or `protected`."""
+
+
 def merge(branch: Branch, source: Site, target: Site, gate: Gate | None, fix: Fix, message: str, attempts: int) -> None:
     """The caller has put the branch in the source worktree."""
     with Group("merge", "into " + (target.past.label if target.past.is_worktree else "the checkout")):
@@ -64,7 +71,9 @@ def merge(branch: Branch, source: Site, target: Site, gate: Gate | None, fix: Fi
                 if outcome == "red" and detail["red before"] and gate and not fixes:
                     log(f"`{display(gate.command)}` fails without this work too.", "warning")
                 if callable(fix):
-                    branch.attempt.style.call(fix, (_prompt(outcome, detail, gate),), {})
+                    request = MergeRequest(_prompt(outcome, detail, gate))
+                    request.reason = outcome
+                    branch.attempt.style.call(fix, (request,), {})
                 elif fix:
                     sh(fix, check=False)
             give_up(MergeFailed(_explanation(source, outcome, detail, gate)))

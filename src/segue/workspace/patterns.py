@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import posixpath
 from collections.abc import Callable, Iterable, Sequence
@@ -31,6 +32,12 @@ def from_root(patterns: Iterable[str], prefix: str) -> list[str]:
 
 
 def matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
+    """Whether a relative path is one that these patterns name."""
+    return _compiled(tuple(patterns))
+
+
+@functools.lru_cache(64)
+def _compiled(patterns: tuple[str, ...]) -> Callable[[str], bool]:
     from pathspec import GitIgnoreSpec
 
     try:

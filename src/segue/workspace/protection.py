@@ -85,15 +85,17 @@ def violations(site: Site, work: str, protect: Sequence[str]) -> str:
 
 def warn_of_typos(branch: Branch, site: Site, protect: list[str], copy: list[str]) -> None:
     """Once in an attempt for each pattern. It may be meant for files that do not exist yet, so it is no error."""
-    checked = site.tracker.checked_patterns
+    checked, names = site.tracker.checked_patterns, set[str]()
     for option, pattern in [("protect", each) for each in protect] + [("copy", each) for each in copy]:
         if (option, pattern) in checked or pattern.startswith("!"):
             continue
         checked.add((option, pattern))
-        names = split(site.repo.git("ls-tree", "-r", "-z", "--name-only", site.past.base))
-        names += ignored(site.repo, site.repo.root) if option == "copy" else []
         [rooted] = patterns.from_root([pattern], site.prefix)
-        if not (any(map(patterns.matcher([rooted]), names)) or (site.repo.root / rooted.lstrip("/")).exists()):
+        if (site.repo.root / rooted.lstrip("/")).exists():
+            continue
+        names = names or set(split(site.repo.git("ls-tree", "-r", "-z", "--name-only", site.past.base)))
+        unseen = ignored(site.repo, site.repo.root) if option == "copy" else []
+        if rooted[1:] not in names and not any(map(patterns.matcher([rooted]), [*names, *unseen])):
             branch.span.emit(
                 "log", {"level": "warning", "message": f"`{option}` has {pattern!r}, which matches no file."}
             )

@@ -1,0 +1,184 @@
+"""A plan: its shape, what makes it valid, and its file."""
+
+from __future__ import annotations
+
+import graphlib
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+from segue import UsageError, cwd
+from segue.building.survey import Survey
+from segue.extend import matcher, project, recorded, this_run
+from segue.notes.globs import overlap
+from segue.patterns.common import suggestion
+from segue.patterns.documents import Document, Place
+
+MAX_TASKS = 100
+_ARGUMENT = re.compile(r"-[qvxk-]|-run|(?!.*(?<!\.)\.\.(?!\.))[\w.][\w./:\[\]-]*")
+"""What may follow a runner: tests inside the project, and no option that could do more than run them."""
+
+
+@dataclass
+class Task:
+    id: str
+    title: str
+    instructions: str
+    scope: list[str]
+    acceptance: str
+    check: str = ""
+    needs: list[str] = field(default_factory=list)
+    weight: float = 1
+    changes_tests: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Plan:
+    specification: str
+    tasks: list[Task]
+    shared: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Brief:
+    """A plan with where it came from. This is what its file holds."""
+
+    goal: str
+    plan: Plan
+    decisions: list[str] = field(default_factory=list)
+    """A person's answers."""
+    assumptions: list[str] = field(default_factory=list)
+    """Recommendations that nobody confirmed."""
+
+    @property
+    def specification(self) -> str:
+        lists = {"Decided": self.decisions, "Assumed": self.assumptions}
+        sections = ("\n- ".join([f"{heading}:", *items]) for heading, items in lists.items() if items)
+        return "\n\n".join([self.plan.specification.strip(), *sections])
+
+    @property
+    def text(self) -> str:
+        """For a person who is to confirm it."""
+        lines = [self.specification, ""]
+        for number, task in enumerate(self.plan.tasks, 1):
+            facts = {"After": task.needs, "Files": task.scope, "Changes the tests": task.changes_tests}
+            lines += [f"{number}. {task.title} [{task.id}]", f"   Done when: {task.acceptance} {task.check}".rstrip()]
+            lines += [f"   {name}: {', '.join(values)}" for name, values in facts.items() if values]
+        return "\n".join(lines)
+
+    def as_yaml(self) -> str:
+        import yaml
+
+        class Blocks(yaml.SafeDumper):
+            def represent_str(self, data: str) -> yaml.ScalarNode:
+                return self.represent_scalar("tag:yaml.org,2002:str", data, "|" if "\n" in data else None)
+
+        Blocks.add_representer(str, Blocks.represent_str)
+        return yaml.dump(asdict(self), Dumper=Blocks, sort_keys=False, allow_unicode=True, width=110)
+
+
+def load(path: Path) -> Brief:
+    """A person's own file may have any command as a `check`."""
+    document = Document(path, lambda place: place[-1:] != ("weight",))
+    brief = document.as_a(Brief)
+    if found := [f"{document.where(('plan', *place))}: {problem}" for place, problem in problems(brief.plan, None)]:
+        raise UsageError("\n".join(found))
+    return brief
+
+
+def save(brief: Brief, path: Path | None) -> Path:
+    """With no `path`, in the project's private folder."""
+    run = this_run()
+    assert run
+    file, text = path or project()[1] / "plans" / f"{run.id}.yaml", brief.as_yaml()
+
+    def write() -> None:
+        if not run.dry_run:
+            file.parent.mkdir(exist_ok=True)
+            file.write_text(text, "utf-8")
+
+    recorded("save the plan", write, str(file), text)
+    return file
+
+
+def problems(plan: Plan, survey: Survey | None) -> Iterator[tuple[Place, str]]:
+    if not plan.specification.strip():
+        yield ("specification",), "The specification is empty."
+    if not 1 <= len(plan.tasks) <= MAX_TASKS:
+        yield ("tasks",), f"A plan has from 1 to {MAX_TASKS} tasks, not {len(plan.tasks)}."
+        return
+    yield from ((("shared",), each) for each in _outside(plan.shared))
+    ids = [task.id for task in plan.tasks]
+    for number, task in enumerate(plan.tasks):
+        found = _of_task(task, ids[:number], ids, survey)
+        yield from ((("tasks", number, key), f"In the task `{task.id}`: {problem}") for key, problem in found)
+    try:
+        graphlib.TopologicalSorter({task.id: task.needs for task in plan.tasks}).prepare()
+    except graphlib.CycleError as error:
+        yield ("tasks", ids.index(error.args[1][0])), f"These tasks wait for each other: {' → '.join(error.args[1])}"
+
+
+def ordered(plan: Plan) -> list[Task]:
+    """Each task after its needs, which now take in every earlier task whose scope meets its own."""
+    by_id, root = {task.id: task for task in plan.tasks}, cwd()
+    # A step, because whether a pattern is a folder's depends on the files.
+    needs = recorded("order the tasks", lambda: _needs(by_id, plan.shared, root), asdict(plan))
+    return [replace(by_id[id], needs=each) for id, each in needs.items()]
+
+
+def _needs(by_id: dict[str, Task], shared: Sequence[str], root: Path) -> dict[str, list[str]]:
+    done: dict[str, list[str]] = {}
+    behind: dict[str, set[str]] = {}
+    for id in graphlib.TopologicalSorter({id: task.needs for id, task in by_id.items()}).static_order():
+        needs = list(dict.fromkeys(by_id[id].needs))
+        before = behind[id] = set(needs).union(*(behind[each] for each in needs))
+        for other in reversed(done):
+            if other not in before and _meet(by_id[id], by_id[other], shared, root):
+                needs.append(other)
+                before |= {other, *behind[other]}
+        done[id] = needs
+    return done
+
+
+def _meet(one: Task, other: Task, shared: Sequence[str], root: Path) -> bool:
+    ours, theirs = ([p for p in (*each.scope, *each.changes_tests) if p not in shared] for each in (one, other))
+    return any(overlap(a, b, root) or overlap(b, a, root) for a in ours for b in theirs)
+
+
+def _of_task(task: Task, earlier: list[str], ids: list[str], survey: Survey | None) -> Iterator[tuple[str, str]]:
+    if not re.fullmatch(r"\w[\w.-]{0,59}", task.id) or task.id in earlier:
+        yield "id", "An id is one short word, and each task has its own."
+    for key in ("title", "instructions", "acceptance"):
+        if not getattr(task, key).strip():
+            yield key, f"`{key}` is empty."
+    for name in task.needs:
+        if name not in ids:
+            yield "needs", f"It needs `{name}`, which is no task. {suggestion(name, ids)}"
+    if not task.scope:
+        yield "scope", "`scope` is empty, so it could change nothing."
+    for key in ("scope", "changes_tests"):
+        yield from ((key, each) for each in _outside(getattr(task, key)))
+    if not 0 < task.weight <= 1000:
+        yield "weight", f"`weight` is a number above 0, not {task.weight}."
+    if survey and task.check and not _is_known(task.check, survey):
+        known = [each.command for each in survey.checks] + [f"{each} PATH" for each in survey.runners]
+        yield "check", f"{task.check!r} cannot be its `check`. Leave that empty, or use one of: {'; '.join(known)}"
+
+
+def _outside(patterns: Sequence[str]) -> Iterator[str]:
+    for each in patterns:
+        if each.strip() in ("", ".", "./") or each.startswith("~") or ".." in each.split("/"):
+            yield f"{each!r} is no pattern for files inside the project. For all of them, write **."
+    try:
+        matcher(patterns)
+    except UsageError as error:
+        yield str(error)
+
+
+def _is_known(command: str, survey: Survey) -> bool:
+    """Segue runs a check itself, outside any agent's policy. So a model may choose tests, and not commands."""
+    if command in (each.command for each in survey.checks):
+        return True
+    rests = (command.removeprefix(each) for each in survey.runners if f"{command} ".startswith(f"{each} "))
+    return any(all(map(_ARGUMENT.fullmatch, rest.split(" "))) or not rest for rest in map(str.strip, rests))
