@@ -29,6 +29,7 @@ from segue.core import home, source
 from segue.core.branch import active, anywhere, current
 from segue.core.claims import Claim
 from segue.core.functions import IS_STEP, Recorded, decide
+from segue.core.home import state_folder
 from segue.core.narration import Group
 from segue.core.parallel import checked_items, fall_short
 from segue.core.schemas import Shape
@@ -44,6 +45,7 @@ from segue.loading import find_flow, import_file
 from segue.workspace.merging import MergeRequest
 from segue.workspace.patterns import matcher
 from segue.workspace.protection import fingerprint, left_behind, protected_changes
+from segue.workspace.tracker import without_snapshots
 
 __all__ = [
     "Answer",
@@ -87,7 +89,9 @@ __all__ = [
     "settle",
     "span",
     "spending",
+    "state_folder",
     "this_run",
+    "without_snapshots",
 ]
 T = TypeVar("T")
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from segue import UsageError
-from segue.core import home
+from segue.extend import state_folder
 from segue.patterns.documents import Document
 
 _SILENCED = re.compile(r"^\s*#\s*(mypy:|type:\s*ignore)", re.MULTILINE)
@@ -100,7 +100,7 @@ def _type_errors(source: str, path: Path) -> list[tuple[str, str]]:
     if _SILENCED.search(source):
         raise _Unchecked("a comment in it turns mypy off.")
     path = path.absolute()
-    environ = {"MYPY_CACHE_DIR": str(home.state_folder() / "mypy")} | dict(os.environ)
+    environ = {"MYPY_CACHE_DIR": str(state_folder() / "mypy")} | dict(os.environ)
     with tempfile.TemporaryDirectory(prefix="segue-") as folder:
         (copy := Path(folder, "draft.py")).write_bytes(source.encode())
         # To mypy's cache, two drafts of one size and second would be the same.

@@ -8,8 +8,7 @@ from pathlib import Path
 from segue import InvalidAnswer, SegueError, agent, ask, log, step
 from segue.authoring import guide
 from segue.authoring.checking import Findings, check, is_graph, syntax_error
-from segue.extend import give_up
-from segue.workspace.tracker import without_snapshots
+from segue.extend import give_up, without_snapshots
 
 TRIES = 3
 GIVING_UP = "CANNOT:"

@@ -11,7 +11,7 @@ import segue
 from segue import SegueError, flow, log, step
 from segue.authoring.checking import is_graph
 from segue.authoring.drafting import GIVING_UP, draft, get_approval
-from segue.core import home
+from segue.extend import state_folder
 
 _REQUEST = """\
 Repair {path}
@@ -46,7 +46,7 @@ def repair(path: Path, name: str | None, original: str, error: str, then: str, a
 def replace(path: Path, original: str, repaired: str) -> Path:
     """Returns the backup."""
     path = path.resolve()  # A link stays a link.
-    backup = home.state_folder() / "backups" / os.urandom(6).hex() / path.name
+    backup = state_folder() / "backups" / os.urandom(6).hex() / path.name
     backup.parent.mkdir(0o700, parents=True)
     backup.write_bytes(original.encode())
     copy = path.with_name(f".repaired-{backup.parent.name}{path.suffix}")

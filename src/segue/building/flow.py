@@ -63,13 +63,13 @@ def build(
     return result
 
 
-def develop(goal: str, tree: Worktree) -> BuildResult:
-    """The same work, unasked, in a worktree that the caller has entered. Its result alone says how it went."""
+def develop(goal: str, tree: Worktree) -> tuple[BuildResult, dict[str, Exception]]:
+    """The same work, unasked, in a worktree that the caller has entered. Gives the result, and why it did not pass."""
     settings = Settings(**settings_for("build"))
     with phase("Plan"):
         baseline = Baseline(settings)
         brief = make_plan(goal, "", baseline, settings, auto=True)
-    return carry_out(tree, brief, baseline, settings)[0]
+    return carry_out(tree, brief, baseline, settings)
 
 
 def carry_out(

@@ -14,6 +14,8 @@ _COMMANDS = {
     "run": "running",
     "resume": "running",
     "build": "build",
+    "chat": "chat",
+    "eval": "evals",
     "stop": "steering",
     "answer": "steering",
     "tell": "steering",

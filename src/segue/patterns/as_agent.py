@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import copy
 import inspect
-import json
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 from segue import UsageError
-from segue.extend import Claim, as_json, call, this_run
+from segue.extend import Claim, call, this_run
+from segue.patterns.common import as_text
 
 
 class Exchange(NamedTuple):
@@ -48,7 +48,7 @@ class Conversation:
         text = _unless_none(self._before and call(self._before, text), text)
         remembers = "history" in inspect.signature(self._flow).parameters
         result = call(self._flow, text, **({"history": self.transcript} if remembers else {}))
-        reply = result if isinstance(result, str) else json.dumps(as_json(result), ensure_ascii=False)
+        reply = as_text(result)
         reply = _unless_none(self._after and call(self._after, text, reply), reply)
         self.history.append(Exchange(text, reply))
         return reply

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import inspect
+import json
+import os
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from segue import Failure, ParallelFailed, UsageError, agent
+from segue.extend import annotation, as_json
 
 Agents = Any
 """An agent of either style, the name of one, or a list of those to take turns. None is the run's default."""
@@ -38,6 +41,39 @@ def wanted(function: Callable[..., Any], on_offer: Collection[str]) -> list[str]
         elif parameter.default is parameter.empty:
             raise LookupError(name)
     return names
+
+
+def converted(function: Callable[..., Any], name: str, value: Any) -> Any:
+    """As the parameter's annotation asks: text to a number or a path, a mapping to a dataclass."""
+    try:
+        wanted = annotation(inspect.unwrap(function), name)
+    except NameError:  # It is for the type checker alone.
+        return value
+    if wanted in (Any, object, type(value)):
+        return value
+    if wanted is str:
+        return as_text(value)
+    from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+    try:
+        adapter = TypeAdapter(wanted)
+        try:
+            return adapter.validate_python(value)
+        except ValidationError:
+            if not isinstance(value, str):
+                raise
+            return adapter.validate_json(value)
+    except PydanticUserError:
+        return value
+    except ValidationError as error:
+        raise ValueError(f"`{name}` cannot be {value!r:.200}: {error.errors()[0]['msg']}") from None
+
+
+def as_text(value: Any) -> str:
+    if value is None or isinstance(value, str | os.PathLike):
+        return str(value or "")
+    data = as_json(value)
+    return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
 
 
 def unless_all_failed(outcomes: Sequence[Any], who: str) -> list[Failure]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from segue import UsageError, agent
 from segue.extend import Shape, durable
-from segue.patterns.common import suggestion
+from segue.patterns.common import as_text, suggestion
 from segue.patterns.documents import Place
 from segue.patterns.graph import keys, templates
 from segue.patterns.graph.library import Library
@@ -166,7 +166,7 @@ class Checker:
             raise ValueError("A branch needs `cases`: for each value that it may have, a list of nodes.")
         node.action = self._chooser(node, "branch", place, scope)
         for name, case in node.options["cases"].items():
-            node.plans[templates.as_text(name)] = self._plan(case or [], (*place, "cases", name), scope)
+            node.plans[as_text(name)] = self._plan(case or [], (*place, "cases", name), scope)
 
     def _loop(self, node: Node, place: Place, scope: Scope) -> None:
         body = node.options["loop"]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import itertools
 import time
 from collections import ChainMap
@@ -11,11 +10,11 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from segue import BudgetExceeded, Failure, SegueError, Spawned, agent, sh
-from segue.extend import Lane, annotate, annotation, call, settle, span, this_run
-from segue.patterns.common import described
+from segue.extend import Lane, annotate, call, settle, span, this_run
+from segue.patterns.common import as_text, converted, described
 from segue.patterns.graph import keys
 from segue.patterns.graph.plan import Call, Node, Plan
-from segue.patterns.graph.templates import Values, as_text, fill
+from segue.patterns.graph.templates import Values, fill
 
 Held = dict[str, Any]
 """What a node's branch returns: its `output`, and more. Plain data, so that `--keep-done` can keep it."""
@@ -134,35 +133,9 @@ class Runner:
 def _evaluate(action: Any, values: Values) -> Any:
     if not isinstance(action, Call):
         return fill(action, values)
-    given = {name: _converted(action, name, fill(each, values)) for name, each in action.arguments.items()}
+    given = {name: converted(action.function, name, fill(each, values)) for name, each in action.arguments.items()}
     by_position = [name for name, each in action.parameters.items() if each.kind is each.POSITIONAL_ONLY]
     return action.durable(*[given.pop(name) for name in by_position if name in given], **given)
-
-
-def _converted(action: Call, name: str, value: Any) -> Any:
-    """As the parameter's annotation asks: text to a number or a path, a mapping to a dataclass."""
-    try:
-        wanted = annotation(inspect.unwrap(action.function), name)
-    except NameError:  # It is for the type checker alone.
-        return value
-    if wanted in (Any, object, type(value)):
-        return value
-    if wanted is str:
-        return as_text(value)
-    from pydantic import PydanticUserError, TypeAdapter, ValidationError
-
-    try:
-        adapter = TypeAdapter(wanted)
-        try:
-            return adapter.validate_python(value)
-        except ValidationError:
-            if not isinstance(value, str):
-                raise
-            return adapter.validate_json(value)
-    except PydanticUserError:
-        return value
-    except ValidationError as error:
-        raise GraphFailed(f"`{name}` cannot be {value!r:.200}: {error.errors()[0]['msg']}") from None
 
 
 def _case(value: Any, cases: list[str]) -> str:

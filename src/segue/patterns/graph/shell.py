@@ -5,7 +5,8 @@ from __future__ import annotations
 import shlex
 import sys
 
-from segue.patterns.graph.templates import Reference, Template, Values, as_text
+from segue.patterns.common import as_text
+from segue.patterns.graph.templates import Reference, Template, Values
 
 _EXPANSIONS = {'"': "${%s}", "'": "'\"${%s}\"'"}
 """By the kind of quotes around it. Outside any, it brings its own."""

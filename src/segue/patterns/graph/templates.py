@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import json
-import os
 import re
 from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from segue import SegueError
-from segue.extend import as_json, this_run
+from segue.extend import this_run
+from segue.patterns.common import as_text
 from segue.patterns.graph.keys import ID
 
 Values = Mapping[str, dict[str, Any]]
@@ -100,13 +100,6 @@ def fill(parsed: Any, values: Values) -> Any:
         case list():
             return [fill(each, values) for each in parsed]
     return parsed
-
-
-def as_text(value: Any) -> str:
-    if value is None or isinstance(value, str | os.PathLike):
-        return str(value or "")
-    data = as_json(value)
-    return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
 
 
 def _field(value: Any, name: str) -> Any:

@@ -1,0 +1,6 @@
+"""Measuring builds and flows against a suite of cases. `flow.py` runs one; these read what is stored."""
+
+from segue.evals.comparing import compare
+from segue.evals.store import labels, summary
+
+__all__ = ["compare", "labels", "summary"]
