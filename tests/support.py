@@ -88,6 +88,10 @@ class Project:
         self._ours = {"SEGUE_HOME": str(root / "state"), "NOTES": str(root / "notes"), "PYTHONUTF8": "1"}
         self._started = []
 
+    @property
+    def environ(self):
+        return self.env | self._ours
+
     def __enter__(self):
         return self
 
@@ -110,7 +114,7 @@ class Project:
     def start(self, *args, program=("-P", "-m", "segue"), **options):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": self.folder}
         argv = [sys.executable, *program, *map(str, args)]
-        process = subprocess.Popen(argv, env=self.env | self._ours, encoding="utf-8", **pipes | options)
+        process = subprocess.Popen(argv, env=self.environ, encoding="utf-8", **pipes | options)
         self._started.append(process)
         return process
 

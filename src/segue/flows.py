@@ -15,6 +15,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar
 
+from segue import traces
 from segue.agents.config import Config
 from segue.agents.config import load as load_config
 from segue.core import source
@@ -52,6 +53,8 @@ class Launch:
     """The journal's, if it is not that of the working directory."""
     attachments: list[Attach] = field(default_factory=list)
     """Views and listeners, which last as long as the attempt."""
+    announced: bool = True
+    """Whether the user's `notify` command and collector of traces hear of it."""
 
 
 class BaseFlow:
@@ -87,7 +90,8 @@ class BaseFlow:
     def launch(self, launch: Launch, style: Style) -> Run[Any]:
         """Make one attempt, in the caller's thread or task."""
         owner = Owner(self.name, launch.id, style, launch.options, launch.folder)
-        with contextlib.closing(owner):
+        # Announcers end last, so that the run's lock is not held while they wait for the outside world.
+        with contextlib.ExitStack() as announcers, contextlib.closing(owner):
             attempt = owner.attempt
             changed = self._remember(attempt, launch.arguments)
             arguments = self._recall(attempt, launch.arguments)
@@ -105,6 +109,8 @@ class BaseFlow:
                 call = calls.pop() if calls else self._bind(self._recall(attempt, lasting))
                 return style.call(self.function, call.args, call.kwargs)
 
+            if launch.announced and not (launch.options.dry_run or launch.options.stand_in):
+                _announce(attempt, config, announcers)
             with contextlib.ExitStack() as stack:
                 for attach in (*launch.attachments, *ambient.get()):
                     stack.enter_context(attach(attempt))
@@ -238,6 +244,17 @@ def check_defaults(agent: str | None, model: str | None, command: Sequence[str] 
 
         command = as_argv(command)
     return {name: value for name, value in (("agent", agent), ("model", model), ("command", command)) if value}
+
+
+def _announce(attempt: Attempt, config: Config, stack: contextlib.ExitStack) -> None:
+    if traces.wanted():
+        from segue.traces.exporting import tracing
+
+        stack.enter_context(tracing(attempt))
+    if config.notify:
+        from segue.notify import notifying
+
+        stack.enter_context(notifying(attempt, config.notify))
 
 
 def _open_files(attempt: Attempt) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, runtime_checkable
 
 from segue.core.usage import Usage
 
@@ -223,3 +223,11 @@ class Driver(Protocol):
         Raises `AgentMissing`, or `Unsupported` for a setting that it cannot honour. So does `turn` for a request.
         Either this or the first `turn` raises `ConversationLost`, with nothing spent.
         """
+
+
+@runtime_checkable
+class HasTerminal(Protocol):
+    """A driver whose agent has a terminal program, for `segue attach`."""
+
+    def terminal(self, settings: Settings, host: Host, at: Position) -> list[str]:
+        """The argv that opens a fork of the conversation there. Nothing may be added to the conversation itself."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -75,3 +76,26 @@ class RunHost:
 
     def shared(self, key: Hashable, make: Callable[[], C]) -> C:
         return self.span.branch.attempt.shared(key, make)
+
+
+class LoneHost:
+    """A driver's host outside any run."""
+
+    def __init__(self, stack: contextlib.ExitStack) -> None:
+        self._stack = stack
+        self._shared: dict[Hashable, Any] = {}
+
+    def start(self, argv: Sequence[str], *, cwd: Path, env: Mapping[str, str]) -> process.Process:
+        return self._stack.enter_context(process.start(argv, cwd=cwd, env=env))
+
+    def remember(self, conversation: str, entry: Any) -> None:
+        """There is no journal to keep it in."""
+
+    def recall(self, conversation: str) -> list[Any]:
+        return []
+
+    def shared(self, key: Hashable, make: Callable[[], C]) -> C:
+        if key not in self._shared:
+            self._shared[key] = self._stack.enter_context(contextlib.closing(make()))
+        made: C = self._shared[key]
+        return made

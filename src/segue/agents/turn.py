@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -111,10 +112,8 @@ class Turn(Work):
             watch = attempt.style.blocking(
                 lambda: Watch(live, policy, options, self.tools, meter, config_of(attempt)), None
             )
-            try:
+            with closing(watch):
                 return self._converse(live, watch, Relay(live, watch, self.dialogue, targets))
-            finally:
-                watch.bounds.release()
 
     def _redirected(self, live: Live, target: Target) -> Target:
         env = self.directory.environment(live, dict(target.settings.env))
@@ -169,7 +168,8 @@ class Turn(Work):
             self.dialogue.abandon()
         if reused:
             return {"usage": asdict(Usage()), "saved": asdict(usage)}
-        return {"answer": value and value.text, "model": value and value.model, "usage": asdict(usage)}
+        said = {"answer": value and value.text, "model": value and value.model}
+        return said | {"usage": asdict(usage), "conversation": (checkpoint or {}).get("conversation")}
 
     def _plain(self, watch: Watch, send: Send) -> Outcome:
         answer = send(None)

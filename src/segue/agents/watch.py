@@ -13,6 +13,7 @@ from segue.agents.config import Config
 from segue.agents.driver import Answer, Conversation, Position, Request, ToolCall
 from segue.agents.errors import AgentError, Stuck, TooManyToolCalls
 from segue.agents.focus import Focus
+from segue.agents.messages import Messages
 from segue.agents.person import Person
 from segue.agents.policy import Policy
 from segue.agents.prices import Prices
@@ -45,7 +46,9 @@ class Watch:
         self._live, self._policy, self._options, self._tools, self._meter = live, policy, options, tools, meter
         self._clock, self._prices = Clock(options.timeout), Prices(config.prices)
         self._states_cost = False
-        self._running: dict[str, ToolCall] = {}
+        self._messages = Messages(live)
+        self._running: dict[str, tuple[ToolCall, int]] = {}
+        """Each call, with the `seq` of the event that told of it."""
         self._earlier = self._this_message = Usage()
         self._unsent: list[str] = []
         self._advice: list[str] = []
@@ -75,6 +78,10 @@ class Watch:
         self._check_counted(answer.model)
         return answer
 
+    def close(self) -> None:
+        self._messages.close()
+        self.bounds.release()
+
     @property
     def interrupted(self) -> bool:
         return self._live.halted
@@ -90,7 +97,7 @@ class Watch:
     # The Observer
 
     def moved(self, position: Position) -> None:
-        place = {"conversation": position.conversation, "turn": position.turn}
+        place = {"conversation": position.conversation, "turn": position.turn, "directory": str(self._policy.directory)}
         self._live.checkpoint((self._live.saved or {}) | place, sync=position.turn is None)
 
     def using(self, model: str | None) -> None:
@@ -102,7 +109,6 @@ class Watch:
             self._unsent.append(delta)
 
     def tool_started(self, id: str, call: ToolCall) -> None:
-        self._running[id] = call
         self.calls += 1
         if self._options.max_tool_calls is not None and self.calls > self._options.max_tool_calls:
             self._live.ending = TooManyToolCalls(f"The turn has made its {self._options.max_tool_calls} tool calls.")
@@ -110,14 +116,19 @@ class Watch:
         self._end_if_due()
         if call.kind == "edit":
             base = self._policy.directory
-            self._progress(
+            seq = self._progress(
                 "edit", paths=[str(p.relative_to(base) if p.is_relative_to(base) else p) for p in call.paths]
             )
         else:
-            self._progress("tool", tool=call.name, detail=self._detail(call))
+            seq = self._progress("tool", tool=call.name, detail=self._detail(call))
+        self._running[id] = call, seq
 
     def tool_ended(self, id: str, result: str = "") -> None:
-        if (call := self._running.pop(id, None)) and self._focus:
+        if id not in self._running:
+            return
+        call, seq = self._running.pop(id)
+        self._live.emit("tool_ended", {"call": seq})
+        if self._focus:
             self._focus.called(call, result)
 
     def call(self, name: str, arguments: Mapping[str, Any]) -> tuple[str, bool]:
@@ -137,7 +148,7 @@ class Watch:
         text, self._advice[:] = "\n".join(self._advice), []
         if text:
             self._live.emit("advice", {"text": text})
-        return text or None
+        return "\n\n".join(filter(None, [text, *self._messages.deliver()])) or None
 
     def spent(self, total: Usage, model: str | None) -> None:
         self._this_message = self._prices.of(total, self._this_message, model)
@@ -199,9 +210,9 @@ class Watch:
     def _detail(self, call: ToolCall) -> str:
         return self._live.branch.secrets.hide(call.detail)[:_LONGEST_DETAIL]
 
-    def _progress(self, kind: str, **fields: Any) -> None:
+    def _progress(self, kind: str, **fields: Any) -> int:
         self._show_text(all=True)
-        self._live.emit("agent_progress", {"kind": kind} | fields)
+        return self._live.emit("agent_progress", {"kind": kind} | fields)
 
     def _show_text(self, all: bool) -> None:
         with self._lock:
@@ -218,6 +229,7 @@ class Watch:
         def keep_time() -> None:
             while not ended.wait(_TICK_SECONDS):
                 self._show_text(all=False)
+                self._messages.fetch()
                 if late := self._clock.overdue(bool(self._running)):
                     self._live.ending = self._live.ending or late
                 if self.interrupted or (self._running and self._meter.is_over()):

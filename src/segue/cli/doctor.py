@@ -7,22 +7,20 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import click
 
 from segue.agents import config, cooldowns, registry
 from segue.agents.config import Config
-from segue.agents.driver import C, Health, Settings
+from segue.agents.driver import Health, Settings
 from segue.agents.drivers.api.providers import endpoint_for
 from segue.cli.config import is_installed
 from segue.core.errors import JournalError, SegueError, UsageError
 from segue.core.journal import Journal
 from segue.core.usage import Usage
 from segue.terminal.text import clean, duration, moment, one_line
-from segue.workspace import process
 
 
 @click.command()
@@ -124,7 +122,7 @@ def _health(name: str, settings: Config) -> Health:
             endpoint_for(model, {**os.environ, **dict(env)}, web_search=False)
         with contextlib.ExitStack() as stack:
             return registry.driver(profile["agent"]).health(
-                Settings(Path.cwd(), command=command, env=env), _Host(stack)
+                Settings(Path.cwd(), command=command, env=env), registry.LoneHost(stack)
             )
     except (SegueError, ImportError) as error:
         return Health(False, advice=str(error))
@@ -146,33 +144,10 @@ def _smoke(name: str, model: str | None) -> bool:
     with tempfile.TemporaryDirectory(prefix="segue-smoke-") as folder, contextlib.chdir(folder):
         for title, flow in FLOWS.items():
             run = flow.launch(
-                Launch({}, defaults=check_defaults(name, model, None), folder=Path(folder, "journal")),
+                Launch({}, defaults=check_defaults(name, model, None), folder=Path(folder, "journal"), announced=False),
                 Threads(),
             )
             passed += _line(run.status == "completed", title, f"- {one_line(run.error, 400)}" if run.error else None)
             usage += run.usage
     click.echo(f"\n{passed} of {len(FLOWS)} passed, for {usage}.")
     return passed == len(FLOWS)
-
-
-class _Host:
-    """A driver's host outside any run."""
-
-    def __init__(self, stack: contextlib.ExitStack) -> None:
-        self._stack = stack
-        self._shared: dict[Hashable, Any] = {}
-
-    def start(self, argv: Sequence[str], *, cwd: Path, env: Mapping[str, str]) -> process.Process:
-        return self._stack.enter_context(process.start(argv, cwd=cwd, env=env))
-
-    def remember(self, conversation: str, entry: Any) -> None:
-        """A check of health has no conversation."""
-
-    def recall(self, conversation: str) -> list[Any]:
-        return []
-
-    def shared(self, key: Hashable, make: Callable[[], C]) -> C:
-        if key not in self._shared:
-            self._shared[key] = self._stack.enter_context(contextlib.closing(make()))
-        made: C = self._shared[key]
-        return made

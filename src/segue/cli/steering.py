@@ -1,12 +1,16 @@
-"""`segue stop` and `segue answer`. Both reach the run through its journal, wherever it was started."""
+"""`segue stop`, `answer`, `tell` and `attach`. They reach the run through its journal, wherever it was started."""
 
 from __future__ import annotations
+
+import os
+import subprocess
+import sys
 
 import click
 
 from segue.control import steering
 from segue.control.finding import find_run
-from segue.core.errors import SegueError
+from segue.core.errors import SegueError, UsageError
 from segue.terminal.session import GRACE_SECONDS
 
 
@@ -49,3 +53,48 @@ def answer(run_id: str, value: str, question_id: str | None, resume: bool) -> No
         resume_run(run.id, Launch({}), Output())
     else:
         click.echo(f"Answered. To go on: segue resume {run.id}", err=True)
+
+
+@click.command(context_settings={"ignore_unknown_options": True})  # The text may start with a dash.
+@click.argument("run_id", metavar="RUN")
+@click.argument("step")
+@click.argument("text")
+@click.option(
+    "--wait", default=60, type=click.IntRange(0), metavar="SECONDS", show_default=True, help="For the agent to get it."
+)
+def tell(run_id: str, step: str, text: str, wait: int) -> None:
+    """Tell a working agent something. It gets the text after its next tool call.
+
+    STEP is the turn's id or name in `segue show`.
+    """
+    with find_run(run_id) as (journal, run):
+        fate = steering.tell(journal, run, step, text, wait=wait)
+    if fate == "missed":
+        raise SegueError(
+            "The agent did not get it: its turn ended with no further tool call that could carry a message. "
+            f"`segue show {run.id}` lists the turns that are working now."
+        )
+    queued = f"Queued for the agent's next tool call. `segue logs {run.id} -f` will say whether it got it."
+    click.echo("The agent has it." if fate == "delivered" else queued, err=True)
+
+
+@click.command()
+@click.argument("run_id", metavar="RUN")
+@click.argument("step")
+def attach(run_id: str, step: str) -> None:
+    """Open a fork of a turn's conversation in the agent's own terminal program.
+
+    The run's conversation is left as it is. STEP is the turn's id or name in `segue show`.
+    """
+    from segue.control.attaching import attachment
+
+    if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
+        raise UsageError(f"`segue attach` needs a terminal. To read the turn instead: segue show {run_id} {step}")
+    with find_run(run_id) as (journal, run):
+        argv, cwd, env, moved = attachment(journal, run, step)
+    where = f"{cwd}, as the turn's own directory is gone" if moved else cwd
+    click.echo(f"Opening a fork in {where}. The run will not hear it, but files changed there are changed.", err=True)
+    if sys.platform == "win32":  # There, `exec` would return to the shell at once.
+        sys.exit(subprocess.call(argv, cwd=cwd, env=env))
+    os.chdir(cwd)
+    os.execve(argv[0], argv, env | {"PWD": str(cwd)})

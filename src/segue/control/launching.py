@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from segue.control.steering import within
+from segue.control.steering import ends_within, within
 from segue.core import home
 from segue.core.errors import StartFailed, UsageError
 from segue.core.journal import Journal, RunRow
@@ -67,6 +67,8 @@ def start(
 
 def resume(journal: Journal, run: RunRow, **flags: Any) -> None:
     """Begin the run's next attempt, and return once that is in the journal. Flags and errors are as for `start`."""
+    if journal.run(run.id).status != "running":
+        ends_within(journal, run, 5)  # Its last owner may still be tidying up.
     _launch(["resume", "--quiet", *_words("resume", flags), "--", run.id], _folder_of(run), journal, run.id)
 
 

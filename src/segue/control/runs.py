@@ -21,10 +21,7 @@ def state(journal: Journal, run: RunRow) -> dict[str, Any]:
     """The `facts`, the progress, the open questions, and how it last ended. A run that has ended costs one event."""
     known = facts(journal, run)
     end = {} if known["status"] == "running" else ending(journal, run)
-    if end:
-        done, working = end["ran"] + end["reused"], []
-    else:
-        done, working = journal.progress(run)
+    done, working = (end["ran"] + end["reused"], []) if end else journal.progress(run)
     return known | {
         "progress": {"done": done, "working": working if known["status"] == "running" else []},
         "questions": questions.open_questions(journal, run),

@@ -30,6 +30,12 @@ _VETO = [{"hookCallbackIds": ["veto"], "onFailure": "block", "timeout": own_mcp.
 _PAUSE = [{"hookCallbackIds": ["pause"], "timeout": own_mcp.WEEK}]
 _HOOKS = {"PreToolUse": _VETO, "PreSkillShellCommand": _VETO, BEFORE_MODEL: _PAUSE}
 
+_FORKED = {
+    "type": "user",
+    "shouldQuery": False,
+    "message": {"role": "user", "content": "(This conversation was forked from a Segue run. A person takes over.)"},
+}
+
 _UNKNOWN_ARGUMENT = re.compile(r"error: (unknown option|option .* is invalid)")
 _NO_RECORD = re.compile(r"No (conversation|message) found")
 _NO_LOGIN = re.compile(r"authenticat|log ?in|API key", re.IGNORECASE)
@@ -56,6 +62,16 @@ class ClaudeCode:
     def open(self, settings: Settings, host: Host, start: Position | None) -> ClaudeConversation:
         own_mcp.check_names(settings)
         return ClaudeConversation(settings, host, start)
+
+    def terminal(self, settings: Settings, host: Host, at: Position) -> list[str]:
+        fork, arguments = _session(at)
+        if at.turn is None:
+            return CLAUDE.argv(settings, *arguments, "--fork-session")
+        # Only print mode forks in mid-conversation, and it saves no fork without a message. This one calls no model.
+        said = CLAUDE.output(settings, host, *_ARGUMENTS, *arguments, given=json.dumps(_FORKED) + "\n")
+        if lost := _NO_RECORD.search(said):
+            raise _refusal(f"{lost[0]}.")
+        return CLAUDE.argv(settings, f"--resume={fork}")
 
 
 class ClaudeConversation:

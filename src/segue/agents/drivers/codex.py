@@ -51,6 +51,18 @@ class Codex:
         key = ("codex", settings.command, frozenset(dict(settings.env).items()))
         return CodexConversation(host.shared(key, SharedServer).get(settings, host), settings, start)
 
+    def terminal(self, settings: Settings, host: Host, at: Position) -> list[str]:
+        """`codex fork` knows only a thread's head, so the app-server makes the fork."""
+        params = {"threadId": at.conversation, "lastTurnId": at.turn, "cwd": str(settings.cwd), "excludeTurns": True}
+        with closing(Server(settings, host)) as server:
+            inbox = server.join()
+            server.await_start(inbox, CHECK_SECONDS)
+            try:
+                fork = inbox.wait(server.rpc.call("thread/fork", params), CHECK_SECONDS)["thread"]["id"]
+            except Refused as refusal:
+                raise ConversationLost(f"Codex has lost the conversation: {refusal}") from None
+        return CODEX.argv(settings, "resume", "--no-daemon", fork)  # Its daemon has an environment of its own.
+
 
 class CodexConversation(SharingConversation):
     """Loads its thread in the first turn, where an interrupt can reach."""

@@ -8,7 +8,8 @@ from segue.agents.driver import Function, Settings
 from segue.agents.drivers.pipe import Json
 from segue.agents.errors import Unsupported
 
-NAME = "segue"
+NAME = "segueflow"
+"""Not `segue`, which is what people call `segue mcp` in their agent's settings. Codex would merge the two."""
 
 WEEK = 7 * 86400
 """The timeout for whatever may wait for a person, or queue behind something that does."""

@@ -7,6 +7,7 @@ import re
 import shutil
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,14 +48,17 @@ class Program:
             )
         raise AgentMissing(f"{self.title} is not installed: there is no `{name}` on PATH. Run: {self.install}")
 
+    def argv(self, settings: Settings, *args: str) -> list[str]:
+        return [self.find(settings), *(settings.command or ())[1:], *args]
+
     def start(self, settings: Settings, host: Host, args: list[str], *, cwd: Path, env: Mapping[str, str]) -> Process:
-        argv = [self.find(settings), *(settings.command or ())[1:], *args]
+        argv = self.argv(settings, *args)
         try:
             return host.start(argv, cwd=cwd, env=env)
         except StartFailed as error:
             raise AgentError(f"{self.title} did not start. {error}") from None
 
-    def output(self, settings: Settings, host: Host, *args: str) -> str:
+    def output(self, settings: Settings, host: Host, *args: str, given: str = "") -> str:
         """Run a short command of the program. Returns what it printed, whatever its exit code."""
         process = self.start(settings, host, list(args), cwd=settings.cwd, env=environment(settings))
         errors: list[bytes] = []
@@ -63,7 +67,8 @@ class Program:
         drainer.start()
         clock.start()
         try:
-            process.stdin.close()
+            with suppress(BrokenPipeError), process.stdin:  # It may have exited, and said why.
+                process.stdin.write(given.encode())
             output = process.stdout.read()
         finally:
             clock.cancel()

@@ -65,6 +65,10 @@ class Opencode(Acp):
     def installed(self) -> bool:
         return self.dialect.program.installed()
 
+    def terminal(self, settings: Settings, host: Host, at: Position) -> list[str]:
+        # The end of a turn is a session of its own, from which a resume may yet fork.
+        return self.dialect.program.argv(settings, f"--session={at.turn or at.conversation}", "--fork")
+
 
 class Gemini(Acp):
     """Google's `gemini` program, with the user's own login and settings."""

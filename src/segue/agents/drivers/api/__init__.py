@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import importlib.metadata
 import importlib.util
-import json
-import sys
-from urllib.parse import urlsplit
 
 from segue.agents.driver import Conversation, Health, Host, Position, Settings
 from segue.agents.drivers.api.providers import PROVIDERS
 from segue.agents.drivers.environment import environment
 from segue.agents.errors import AgentError, AgentMissing, Unsupported
+from segue.core.extras import how_to_install
 
 __all__ = ["Api"]
 
@@ -46,12 +44,4 @@ class Api:
 
 
 def _how_to_install() -> str:
-    """By the path that Segue came from: its name would find another package, or none."""
-    from urllib.request import url2pathname
-
-    origin = json.loads(importlib.metadata.distribution("segue").read_text("direct_url.json") or "{}")
-    pip = f"{sys.executable} -m pip install"
-    if "dir_info" not in origin:
-        return f'The api agent needs an extra. In a clone of Segue, run: {pip} ".[api]"'
-    flag = "-e " if origin["dir_info"].get("editable") else ""
-    return f'The api agent needs an extra. Run: {pip} {flag}"{url2pathname(urlsplit(origin["url"]).path)}[api]"'
+    return f"The api agent needs an extra. {how_to_install('api')}"
