@@ -18,6 +18,7 @@ from segue.control import launching, steering
 from segue.core import home
 from segue.core.errors import UsageError
 from segue.web import activity, graphs, markdown, steps
+from segue.web.attendance import Attendance
 from segue.web.changes import Changes
 from segue.web.project import Project
 from segue.web.timeline import Json
@@ -25,13 +26,14 @@ from segue.web.views import described_plan
 
 Number = Annotated[int, Field(ge=0, lt=2**32)]
 Count = Annotated[int, Field(ge=0, le=500)]
-Flags = dict[str, str | bool | int | float | None]
+Flag = Annotated[str, Field(pattern="^(agent|auto|yes|rewind|keep_files|keep_done|retry_failed|from_step|max_[a-z]+)$")]
+Flags = dict[Flag, str | bool | int | float | None]
 _MOST_NOTES = 200
 
 
 class Api:
-    def __init__(self, project: Project) -> None:
-        self._project, self._journal = project, project.journal
+    def __init__(self, project: Project, attendance: Attendance) -> None:
+        self._project, self._journal, self._attendance = project, project.journal, attendance
 
     def routes(self) -> list[Route]:
         reading: dict[str, Callable[..., Json]] = {
@@ -114,8 +116,9 @@ class Api:
 
     # Acting
 
-    def start(self, goal: str, flags: Flags | None = None) -> Json:
-        return {"id": launching.start(launching.Goal(goal), flags=flags)}
+    def start(self, goal: str, flags: Flags) -> Json:
+        self._attendance.note(id := home.new_run_id("build"))  # It may ask before its page has opened.
+        return {"id": launching.start(launching.Goal(goal), flags=flags | {"id": id})}
 
     def answer(self, run: str, question: str, value: Any) -> Json:
         steering.answer(self._journal, self._journal.run(run), question, value, by_person=True)
@@ -124,11 +127,12 @@ class Api:
     def stop(self, run: str) -> Json:
         return {"stopping": steering.stop(self._journal, self._journal.run(run))}
 
-    def preview(self, run: str, flags: Flags | None = None) -> Json:
-        return described_plan(launching.preview(self._journal, self._journal.run(run), **flags or {}))
+    def preview(self, run: str, flags: Flags) -> Json:
+        steering.ends_within(self._journal, self._journal.run(run), 5)  # Its last owner may still be tidying up.
+        return described_plan(launching.preview(self._journal, self._journal.run(run), **flags))
 
-    def resume(self, run: str, flags: Flags | None = None) -> Json:
-        launching.resume(self._journal, self._journal.run(run), **flags or {})
+    def resume(self, run: str, flags: Flags) -> Json:
+        launching.resume(self._journal, self._journal.run(run), **flags)
         return {}
 
     def tell(self, run: str, step: Number, text: str) -> Json:

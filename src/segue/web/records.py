@@ -22,17 +22,21 @@ class Records:
         self.retirements: dict[int, Event] = {}
         """The `retired` event, for each step that has one."""
         self.reports: list[int] = []
+        self.askers: dict[str, int] = {}
+        """The span, for each question's id."""
         self.turns = 0
         self._base = run.number << SEQ_BITS
 
     def catch_up(self, run: RunRow) -> None:
         self.run, before, self.seq = run, self.seq, self.journal.last_seq(run)
         self.turns += self.select("count(*)", _NEW_TURN, after=before)[0][0]
-        for event in self.where("type IN ('run_started', 'retired', 'report')", after=before):
+        for event in self.where("type IN ('run_started', 'retired', 'question', 'report')", after=before):
             if event["type"] == "run_started":
                 self.attempts.append(event)
             elif event["type"] == "retired":
                 self.retirements |= dict.fromkeys(event["steps"], event)
+            elif event["type"] == "question":
+                self.askers[event["question_id"]] = event["span_id"]
             else:
                 self.reports.append(event["seq"])
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import mimetypes
 import socket
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -18,11 +17,12 @@ from starlette.staticfiles import StaticFiles
 from segue.core import home
 from segue.core.errors import AlreadyAnswered, SegueError, UsageError
 from segue.core.journal import Journal
+from segue.web import stream
 from segue.web.address import Address
 from segue.web.api import Api
+from segue.web.attendance import Attendance
 from segue.web.project import Project
 from segue.web.safety import Safety, refusal
-from segue.web.stream import ATTENDED_SECONDS, Streams
 
 STATIC = Path(__file__).with_name("static")
 
@@ -31,12 +31,11 @@ class Server(uvicorn.Server):
     """It runs until a signal, or until it is no longer `needed` and no page has been open for a while."""
 
     def __init__(self, journal: Journal, address: Address, needed: Callable[[], bool]) -> None:
-        project = Project(journal)
-        self._streams, self._needed = Streams(project), needed
+        self._project, self._attendance, self._needed = Project(journal), Attendance(journal), needed
         mimetypes.add_type("text/javascript", ".js")  # The Windows registry may say otherwise.
         pages = Mount("/", StaticFiles(directory=STATIC, html=True))
         app = Starlette(
-            routes=[Route("/api/stream", self._stream), *Api(project).routes(), pages],
+            routes=[Route("/api/stream", self._stream), *Api(self._project, self._attendance).routes(), pages],
             exception_handlers={SegueError: _explain},
         )
         super().__init__(
@@ -52,16 +51,17 @@ class Server(uvicorn.Server):
         )
 
     async def on_tick(self, counter: int) -> bool:
-        idle = time.monotonic() - self._streams.last_heard > ATTENDED_SECONDS
-        return await super().on_tick(counter) or (idle and not self._needed())
+        self._attendance.lapse()
+        self.should_exit |= not (self._attendance.anybody or self._needed())
+        return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._streams.close()
         await super().shutdown(sockets)
+        self._attendance.lapse(after=0)
 
     async def _stream(self, request: Request) -> Response:
-        run_id = request.query_params.get("run")
-        messages = self._streams.messages(run_id and home.check_run_id(run_id))
+        run_id = home.check_run_id(asked) if (asked := request.query_params.get("run")) else None
+        messages = stream.messages(self._project, self._attendance, run_id, lambda: self.should_exit)
         return StreamingResponse(messages, media_type="text/event-stream")
 
 

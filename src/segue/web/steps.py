@@ -29,7 +29,7 @@ def step(view: RunView, id: int, after: int = 0) -> Json:
         "seconds": origin.seconds(0) if origin.end else None,
         "began": origin.start["ts"],
         "usage": (origin.end or {}).get("usage"),
-        "focus": origin.focus if origin.kind == "agent" else None,
+        "focus": origin.focus if origin in source.scored else None,
         "entries": _joined(_story(source, origin, after)),
         "seq": source.seq,
     }

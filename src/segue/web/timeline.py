@@ -36,6 +36,8 @@ class Timeline:
         self.tree = Tree(keep=0)
         self.spans: dict[int, Span] = {}
         self.graphs: list[Span] = []
+        self.scored: set[Span] = set()
+        """The turns whose focus is measured."""
         self.children: dict[Span, dict[int, Span]] = defaultdict(dict)
         self.alive = False
         """Whether the attempt is running now."""
@@ -127,6 +129,8 @@ class Timeline:
             self.children[span.parent].pop(event["span_id"], None)
         elif event["type"] == "retired":
             self._show_retired(span, event)
+        elif event["type"] == "focus":
+            self.scored.add(span)
         elif event["type"] == "restart":
             self.graphs = []
 

@@ -72,7 +72,7 @@ class RunView:
             "steps": {"ran": totals["ran"], "reused": totals["reused"], "retired": len(records.retirements)},
             "saved": totals.get("saved", asdict(Usage())),
             "budgets": self._budgets(),
-            "questions": [_question(each) for each in questions.open_questions(records.journal, records.run)],
+            "questions": [self._question(each) for each in questions.open_questions(records.journal, records.run)],
             "ending": _ending(end) if end else None,
             "graph": ("board" if graphs.is_board(timeline.graphs[-1]) else "graph") if timeline.graphs else None,
             "reports": len(records.reports),
@@ -103,6 +103,14 @@ class RunView:
             "result": None if result is None else laid_out(result)[:_LONGEST_RESULT],
         }
 
+    def _question(self, question: Event) -> Json:
+        plan, asker = question.get("plan"), self.records.at(self.records.askers.get(question["question_id"], 0))
+        return question | {
+            "plan": plan and described_plan(plan),
+            "personal": questions.needs_person(question),
+            "turn": {"id": asker["seq"], "name": asker["name"]} if asker.get("type") == "agent_started" else None,
+        }
+
     def _budgets(self) -> list[Json]:
         run, usage = self.records.run, Usage(**self.facts["usage"])
         clock = run.setup.get("clocks", {}).get(RUN, 0)
@@ -119,11 +127,6 @@ def described_plan(plan: Event) -> Json:
     """A plan in the terminal's words. Its patch is left for the page to lay out."""
     kept = {name: plan[name] for name in ("patch", "conflicts", "keepable")}
     return kept | {"drops": len(plan["dropped"]), "lines": plan_lines(plan | {"patch": ""})}
-
-
-def _question(question: Event) -> Json:
-    plan = question.get("plan")
-    return question | {"plan": plan and described_plan(plan), "personal": questions.needs_person(question)}
 
 
 def _ending(done: Event) -> Json:

@@ -1,6 +1,6 @@
 // Places a graph's nodes in columns, each to the right of all that it needs.
 
-export const NODE = { width: 196, height: 60, gap: 44 };
+export const NODE = { width: 196, height: 60, gap: 60 };
 const ROW = NODE.height + 18;
 
 /** @param {{id: string, needs: string[]}[]} nodes */

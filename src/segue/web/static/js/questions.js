@@ -1,12 +1,13 @@
 // What a run asks. Its questions make one form. Each approval stands apart, and takes a click of its own.
 
-import { get, live, post } from "./api.js";
+import { live, post } from "./api.js";
 import { diff } from "./diff.js";
 import { fill, h } from "./dom.js";
 import { field } from "./fields.js";
 import { capital, clock, count, unmasked } from "./format.js";
 import { icon } from "./icons.js";
 import { plan } from "./resume.js";
+import { go } from "./route.js";
 import { acting, toast, withCode } from "./widgets.js";
 
 /** An approval may appear just where the last one was, and a double click must not grant it unread. */
@@ -20,6 +21,7 @@ export function questionsPart() {
   const form = h("form.card.asking", { onsubmit: acting(submit) }, h("header", icon("waiting"), title), fields, h("footer", send));
   const element = h("section.stack", { "aria-label": "Questions" }, approvals, form);
   let run;
+  let answeredIn = null;
 
   function refresh(latest) {
     run = latest;
@@ -35,6 +37,7 @@ export function questionsPart() {
       const part = isApproval(question) ? approval(question, answer) : ordinary(question);
       (part.value ? fields : approvals).append(part.element);
       open.set(key, part);
+      answeredIn = null;
     }
     const several = fields.childElementCount > 1;
     title.textContent = several ? `${count(fields.childElementCount, "question")} for you` : "A question for you";
@@ -42,6 +45,7 @@ export function questionsPart() {
     form.hidden = !fields.firstChild;
     approvals.hidden = !approvals.firstChild;
     element.hidden = !open.size;
+    resumeIfAnswered();
   }
 
   function submit() {
@@ -49,17 +53,26 @@ export function questionsPart() {
   }
 
   async function answer(given) {
+    const { attempts } = run;
     for (const [part, value] of given) {
       part.sent = true;
       fill(part.error);
-      await post(`runs/${run.id}/answer`, { question: part.id, value }).catch((error) => {
+      try {
+        await post(`runs/${run.id}/answer`, { question: part.id, value });
+        answeredIn = attempts;
+      } catch (error) {
         part.sent = error.code === "already_answered";
         if (part.sent) toast(error.message, "partial");
         else fill(part.error, withCode(error.message));
-      });
+      }
     }
-    const { status, questions } = await get(`runs/${run.id}`);
-    if (status === "waiting" && !questions.length) await post(`runs/${run.id}/resume`);
+  }
+
+  /** A run that had given up waiting goes on once it has its answers, be that at once or when its other branches end. */
+  function resumeIfAnswered() {
+    if (run.status !== "waiting" || open.size || run.ending?.consent || answeredIn !== run.attempts) return;
+    answeredIn = null;
+    post(`runs/${run.id}/resume`, { flags: {} }).catch((error) => toast(error.message, "failed"));
   }
 
   return { element, refresh };
@@ -80,6 +93,7 @@ function ordinary(question) {
     rest.length > 0 && h("p.context", rest.join("\n").trim()),
     question.patch && diff(question.patch),
     control,
+    asker(question),
     deadline(question),
     error,
   );
@@ -101,12 +115,16 @@ function approval(question, answer) {
   const element = h(
     ".card.asking",
     { role: "group", "aria-label": first },
-    h("header", icon("waiting"), h("h2", first)),
+    h("header", icon("waiting"), h("h2", first), asker(question)),
     h(".stack.padded", shown, deadline(question), error),
     h("footer", buttons),
   );
   const part = { id: question.question_id, element, error };
   return part;
+}
+
+function asker({ turn }) {
+  return turn && h("button.link", { type: "button", onclick: () => go({ step: turn.id }) }, `From: ${turn.name}`);
 }
 
 function deadline(question) {

@@ -74,7 +74,7 @@ function heading(run) {
   const action =
     run.status === "running"
       ? h("button", { onclick: stop, disabled: run.stopping }, icon("stop"), "Stop")
-      : h(run.status === "completed" ? "button" : "button.primary", { onclick: () => openResume(run) }, icon("play"), "Resume…");
+      : h(run.status === "completed" || run.questions.length ? "button" : "button.primary", { onclick: () => openResume(run) }, icon("play"), "Resume…");
   return [
     h(".titles", h(".title", h("h1", run.id), status), h("p.subtle", typeof run.goal === "string" ? run.goal : about)),
     live && h(".actions", action),

@@ -11,7 +11,7 @@ export function figures(run) {
   const { ran, reused, retired } = run.steps;
   const [done, total] = run.progress ?? [];
   const saved = cost(run.saved.usd, tokens(run.saved));
-  const steps = dotted(`${number(ran)} ran`, reused && `${number(reused)} reused`, retired && `${number(retired)} retired`);
+  const steps = dotted(reused || retired ? `${number(ran)} ran` : "finished", reused && `${number(reused)} reused`, retired && `${number(retired)} retired`);
   return h(
     "dl.card.figures",
     total && figure("Progress", `${number(done)} of ${number(total)}`, meter("Progress", done / total, "running")),
