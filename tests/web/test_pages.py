@@ -163,9 +163,9 @@ def test_after_a_break_nothing_is_lost_or_doubled_and_the_agent_can_be_told(dash
     running = project.start("flow.py", program=[])
     page.goto(dashboard.url + "#/runs/r")
     row(page, "Count").filter(has_text="0 1").click()
-    page.get_by_role("link", name="Activity").click()
     streamed, logs = page.locator("[data-label=text] pre"), page.locator(".feed p", has_text="part")
     expect(streamed).to_have_text(numbers(5))
+    page.get_by_role("link", name="Activity").click()
     expect(logs).to_have_text(["part 0"])
 
     dashboard.kill()
