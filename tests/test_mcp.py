@@ -157,6 +157,19 @@ def test_it_offers_notes_and_the_guide(project, call):
     assert "@flow" in call.portal.call(call.client.read_resource, "segue://guide").contents[0].text
 
 
+def test_it_gives_an_evals_summary(project, call):
+    with pytest.raises(Refused, match="no eval in this project"):
+        call("get_eval_summary")
+    project.flow("sh('touch made')")
+    project.repository(
+        {"segue-evals.yaml": "cases: [{name: touch, flow: flow.py, expect: [{exists: made}, {exists: other}]}]"}
+    )
+    project.segue("eval", "--label", "first", "--agent", "mock", expect=None)
+    summary = call("get_eval_summary")
+    [failure] = summary["cases"]["touch"]["failures"]
+    assert (summary["label"], summary["passed"], "other" in failure) == ("first", 0, True)
+
+
 def test_without_the_extra_it_says_how_to_get_it(project):
     without = "import sys; sys.modules['mcp'] = None; from segue.cli import main; main(['mcp'])"
     assert re.search(r'pip install .*\[mcp\]"', project.segue(without, program=["-c"], expect=2).stderr)
@@ -180,6 +193,8 @@ def added(name, project, server):
 
 def test_claude_code_drives_a_run(project):
     def brain(request):
+        if not any("Run it" in text for _, text in request.history):
+            return {"text": "It is"}  # For the run's own Claude Code.
         results = [json.loads(text) for role, text in request.history if role == "result"]
         if not results:
             return {"tool": "run_workflow", "args": {"file": "flow.py"}}
@@ -193,7 +208,7 @@ def test_claude_code_drives_a_run(project):
             return {"tool": "resume_run", "args": {"run_id": run["id"]}}
         return {"tool": "get_run", "args": {"run_id": run["id"], "wait_seconds": 30}}
 
-    project.flow("return 'It is ' + ask('Which colour?')")
+    project.flow("return agent()('Hi') + ' ' + ask('Which colour?')")
     with serve(brain) as server:
         claude = added("claude", project, server)
         assert claude("-p", "Run it", "--permission-mode=dontAsk", "--allowedTools=mcp__segue") == "It is teal\n"

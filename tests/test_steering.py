@@ -268,6 +268,13 @@ class TestAttach:
         assert project.events() == stored
         assert project.segue("answer", "r", "yes", "--resume").stdout.endswith("seen=#t1,#t2,#t3\n")
 
+    def test_a_conversation_that_the_agent_has_lost_is_reported(self, project, server, tmux):
+        project.flow("agent()('Hi')")
+        project.run(*use("claude", project, server))
+        shutil.rmtree(project.root / "home/.claude/projects")
+        self.attach(tmux, "Hi")
+        assert "has lost the conversation" in self.sees(tmux, "exit=1")
+
     @pytest.mark.parametrize(("step", "said"), [("Hi", "has no terminal program"), ("true", "no agent's turn")])
     def test_what_cannot_be_opened_is_refused(self, project, tmux, step, said):
         project.flow("sh('true')\nagent('mock')('Hi')")

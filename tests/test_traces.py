@@ -115,6 +115,12 @@ def test_a_resume_traces_only_new_work_and_joins_its_callers_trace(project, coll
     assert (fields(root)["segue.run.attempt"], collector.resource["service.name"]) == (2, "nightly")
 
 
+def test_an_async_flow_is_traced_too(project, collector):
+    project.write("from segue import aio\n@aio.flow\nasync def main():\n    await aio.sh('exit 3', check=False)")
+    project.run()
+    assert fields(by_name(collector)["command"])["process.exit.code"] == 3
+
+
 @pytest.mark.parametrize("off", [{"OTEL_SDK_DISABLED": "true"}, {"OTEL_TRACES_EXPORTER": "none"}])
 def test_turned_off_it_imports_nothing(project, collector, off):
     project.env |= off

@@ -229,5 +229,8 @@ class Driver(Protocol):
 class HasTerminal(Protocol):
     """A driver whose agent has a terminal program, for `segue attach`."""
 
+    can_move: bool
+    """Whether a fork can work in another directory than its conversation did."""
+
     def terminal(self, settings: Settings, host: Host, at: Position) -> list[str]:
         """The argv that opens a fork of the conversation there. Nothing may be added to the conversation itself."""

@@ -86,12 +86,12 @@ def attach(run_id: str, step: str) -> None:
 
     The run's conversation is left as it is. STEP is the turn's id or name in `segue show`.
     """
-    from segue.control.attaching import attachment
+    from segue.control.attaching import fork_of
 
     if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
         raise UsageError(f"`segue attach` needs a terminal. To read the turn instead: segue show {run_id} {step}")
     with find_run(run_id) as (journal, run):
-        argv, cwd, env, moved = attachment(journal, run, step)
+        argv, cwd, env, moved = fork_of(journal, run, step)
     where = f"{cwd}, as the turn's own directory is gone" if moved else cwd
     click.echo(f"Opening a fork in {where}. The run will not hear it, but files changed there are changed.", err=True)
     if sys.platform == "win32":  # There, `exec` would return to the shell at once.

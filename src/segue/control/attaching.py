@@ -15,7 +15,7 @@ from segue.core.journal import Journal, RunRow
 from segue.core.recording import Record, Recording
 
 
-class Attachment(NamedTuple):
+class Fork(NamedTuple):
     argv: list[str]
     cwd: Path
     env: dict[str, str]
@@ -23,7 +23,7 @@ class Attachment(NamedTuple):
     """Whether the turn's own directory is gone, so that it opens in the run's."""
 
 
-def attachment(journal: Journal, run: RunRow, step: str) -> Attachment:
+def fork_of(journal: Journal, run: RunRow, step: str) -> Fork:
     """The fork is made at the end of that turn or, while it works, at the present point."""
     turn = _turn(Recording.load(journal, run, False), step)
     place, read_it = turn.checkpoint or {}, f"segue show {run.id} {turn.id}"
@@ -38,14 +38,15 @@ def attachment(journal: Journal, run: RunRow, step: str) -> Attachment:
         )
     home = Path(run.setup["cwd"])
     own = Path(place.get("directory", home))
-    if not (cwd := next(filter(Path.is_dir, (own, home)), None)):
-        raise UsageError(f"The run's folder {home} is gone. To read the turn: {read_it}")
+    cwd = home if driver.can_move and not own.is_dir() else own
+    if not cwd.is_dir():
+        raise UsageError(f"`{name}` would have to work in {cwd}, which is gone. To read the turn: {read_it}")
     # Never the run's own `command`: a run may have been imported, and a wrapper for pipes has no terminal.
     profile = load(cwd).profile(name)
     settings = Settings(cwd, command=tuple(profile.get("command", ())) or None, env=(*profile.get("env", {}).items(),))
     with contextlib.ExitStack() as stack:
         argv = driver.terminal(settings, registry.LoneHost(stack), Position(place["conversation"], place.get("turn")))
-    return Attachment(argv, cwd, environment(settings), moved=cwd != own)
+    return Fork(argv, cwd, environment(settings), moved=cwd != own)
 
 
 def _turn(recording: Recording, step: str) -> Record:

@@ -36,6 +36,7 @@ _TOOLS: dict[Callable[..., Any], ToolAnnotations] = {
     runs.list_runs: _READING,
     notes.query_knowledge: _READING,
     knowledge.list_skills: _READING,
+    knowledge.get_eval_summary: _READING,
 }
 
 

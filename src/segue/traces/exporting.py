@@ -17,7 +17,7 @@ from segue.core.journal import Event
 from segue.terminal.text import one_line
 from segue.traces import setting
 
-PATIENCE_SECONDS = 3
+PATIENCE_SECONDS = 2
 """How long an attempt that has ended waits for a collector that says nothing."""
 _MOST_UNSENT = 50_000
 

@@ -45,6 +45,7 @@ class ClaudeCode:
     """Anthropic's `claude` program, with the user's own login and settings."""
 
     states_cost = True
+    can_move = True
 
     def installed(self) -> bool:
         return CLAUDE.installed()

@@ -29,6 +29,7 @@ class Codex:
     """OpenAI's `codex` program, with the user's own login and settings."""
 
     states_cost = False
+    can_move = True
 
     def installed(self) -> bool:
         return CODEX.installed()

@@ -60,6 +60,7 @@ class Opencode(Acp):
     """The `opencode` program, with the user's own providers and settings."""
 
     states_cost = True
+    can_move = False
     dialect = OpencodeDialect
 
     def installed(self) -> bool:
