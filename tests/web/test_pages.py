@@ -248,6 +248,24 @@ def test_a_graph_at_phone_width(dashboard, page, project):
     expect(page.locator(".panel [data-label=error]")).to_contain_text("red")
 
 
+def test_two_evals_are_compared(dashboard, page, project):
+    page.goto(dashboard.url + "#/evals")
+    expect(page.get_by_text("No evals yet")).to_be_visible()
+    cases = [{"name": name, "flow": "flow.py", "expect": [{"exists": name}]} for name in ("a.txt", "made")]
+    project.put({"suite.json": json.dumps({"cases": cases})})
+    for label, command in {"main": "echo > made", "worse": "echo"}.items():
+        project.flow(f"sh({command!r})")
+        project.segue("eval", "--suite", "suite.json", "--label", label, expect=None)
+    page.reload()
+    first = page.locator("tbody tr").first
+    expect(first).to_contain_text("Regressed")
+    expect(first).to_contain_text("made")
+    page.get_by_label("Before").select_option("worse")
+    expect(page.locator("tbody .badge")).to_have_text(["Same", "Same"])
+    page.get_by_label("After").select_option("main")
+    expect(first).to_contain_text("Improved")
+
+
 def test_a_draft_is_activated_and_then_retired(dashboard, page, project):
     project.flow("from segue import notes\nnotes.draft('rule', 'Store times in UTC', 'Convert **only** to show.')")
     project.run()

@@ -13,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-import segue
+from segue import evals, notes
 from segue.control import launching, steering
 from segue.core import home
 from segue.core.errors import UsageError
@@ -48,6 +48,8 @@ class Api:
             "runs/{run}/steps/{step}": self.step,
             "runs/{run}/steps/{step}/changes": self.changes,
             "notes": self.notes,
+            "evals": self.evals,
+            "evals/comparison": self.comparison,
         }
         acting: dict[str, Callable[..., Json]] = {
             "runs": self.start,
@@ -107,12 +109,24 @@ class Api:
         return changes.of_run() if step is None else changes.of_step(step)
 
     def notes(self, search: str = "") -> Json:
-        found = segue.notes.search(search, limit=_MOST_NOTES) if search.strip() else segue.notes.listing()
-        notes = [
+        found = notes.search(search, limit=_MOST_NOTES) if search.strip() else notes.listing()
+        shown = [
             each.to_json() | {"tree": markdown.parse(each.note.body), "awaits": each.awaits_person}
             for each in found[:_MOST_NOTES]
         ]
-        return {"notes": notes, "total": len(found), "problems": segue.notes.problems()}
+        return {"notes": shown, "total": len(found), "problems": notes.problems()}
+
+    def evals(self) -> Json:
+        return {"labels": evals.labels()}
+
+    def comparison(self, before: str, after: str) -> Json:
+        """With each way that a case failed, in the later one."""
+        later = evals.summary(after)
+        failures = {
+            name: list(dict.fromkeys(each for sample in case["samples"] for each in sample["failures"]))
+            for name, case in later["cases"].items()
+        }
+        return evals.compare(before, later) | {"failures": failures}
 
     # Acting
 
@@ -139,7 +153,7 @@ class Api:
         return {"fate": steering.tell(self._journal, self._journal.run(run), step, text)}
 
     def curate(self, id: str, action: Literal["activate", "retire"]) -> Json:
-        return (segue.notes.activate if action == "activate" else segue.notes.retire)(id).to_json()
+        return (notes.activate if action == "activate" else notes.retire)(id).to_json()
 
 
 def _route(method: str, path: str, function: Callable[..., Json]) -> Route:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from segue.control import runs
 from segue.core import questions
@@ -15,8 +16,17 @@ from segue.web.views import RunView
 
 _KEPT_VIEWS = 40
 _NEEDS_PERSON = "(status = 'waiting' OR number IN (SELECT run FROM questions WHERE answer IS NULL))"
-_LAST_EVENT = f"(SELECT max(id) FROM events WHERE id < (number + 1) << {SEQ_BITS})"
+_LAST_SEQ = f"""(SELECT max(id) % (1 << {SEQ_BITS}) FROM events
+    WHERE id > number << {SEQ_BITS} AND id < (number + 1) << {SEQ_BITS})"""
 _OPEN_QUESTIONS = "(SELECT group_concat(id) FROM questions WHERE run = number AND answer IS NULL)"
+
+
+class Pulse(NamedTuple):
+    """It differs once there is anything new to show."""
+
+    events: int
+    standing: object
+    """Statuses and open questions."""
 
 
 class Project:
@@ -51,13 +61,11 @@ class Project:
         """How many runs need a person."""
         return int(self.journal.sql(f"SELECT count(*) FROM runs WHERE {_NEEDS_PERSON}")[0][0])
 
-    def fingerprint(self, id: str | None) -> object:
-        """It differs once anything is recorded of this run, or with no id, of any."""
-        state = f"SELECT updated, {_LAST_EVENT}, {_OPEN_QUESTIONS} FROM runs"
-        if id:
-            return self.journal.sql(f"{state} WHERE id = ?", id)
-        totals = self.journal.sql("SELECT count(*), max(updated) FROM runs")
-        return totals + self.journal.sql(f"{state} WHERE status IN ('running', 'waiting')")
+    def pulse(self, id: str | None) -> Pulse:
+        """Of this run, or with no id, of all that are under way."""
+        which = "id = ?" if id else "status IN ('running', 'waiting') OR id = ?"
+        rows = self.journal.sql(f"SELECT {_LAST_SEQ}, status, stop, {_OPEN_QUESTIONS} FROM runs WHERE {which}", id)
+        return Pulse(sum(row[0] or 0 for row in rows), [row[1:] for row in rows])
 
     def _listed(self, id: str) -> Json:
         run = self.journal.run(id)

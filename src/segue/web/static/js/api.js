@@ -24,5 +24,7 @@ export async function post(path, body = {}) {
 }
 
 function offline() {
-  throw Object.assign(new Error("The dashboard cannot be reached. Start it again with `segue ui`."), { code: "offline" });
+  throw Object.assign(new Error("The dashboard cannot be reached. Start it again with `segue ui`."), {
+    code: "offline",
+  });
 }

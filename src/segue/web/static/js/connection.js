@@ -39,7 +39,7 @@ async function* messages(run, closed) {
   try {
     const response = await request("stream", { run }, { signal: AbortSignal.any([closed, ended.signal]) });
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-    for (let unread = ""; ; ) {
+    for (let unread = ""; ;) {
       const { value, done } = await reader.read();
       if (done) throw new Error("The server closed the stream.");
       clearTimeout(watchdog);

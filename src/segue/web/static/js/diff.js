@@ -9,8 +9,14 @@ const KINDS = { "+": "added", "-": "removed" };
 
 export function diff(patch) {
   let room = OPEN_LINES;
-  const files = unmasked(patch).replace(/\n$/, "").split(/\n(?=diff --git )/).map(parse);
-  return h(".diff", files.map((file) => draw(file, (room -= file.lines.length) > 0)));
+  const files = unmasked(patch)
+    .replace(/\n$/, "")
+    .split(/\n(?=diff --git )/)
+    .map(parse);
+  return h(
+    ".diff",
+    files.map((file) => draw(file, (room -= file.lines.length) > 0)),
+  );
 }
 
 function parse(text) {

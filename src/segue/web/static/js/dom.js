@@ -2,6 +2,7 @@
 
 const SVG = "http://www.w3.org/2000/svg";
 const SVG_TAGS = new Set(["svg", "path"]);
+const drawn = new WeakMap();
 
 /**
  * `h("a.button", { href }, "Open")`. Falsy children are left out, and lists are flattened.
@@ -36,6 +37,22 @@ export function render(parent, ...children) {
   while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
 }
 
+/** As `render`, for items with an `id`. `draw` must depend on the item alone, as only those that changed are drawn. */
+export function renderEach(parent, items, draw) {
+  const wanted = new Set(items.map((item) => item.id));
+  for (const child of [...parent.children]) if (!wanted.has(drawn.get(child).id)) child.remove();
+  const kept = new Map([...parent.children].map((child) => [drawn.get(child).id, child]));
+  let next = parent.firstChild;
+  for (const item of items) {
+    const json = JSON.stringify(item);
+    const element = kept.get(item.id) ?? draw(item);
+    if (kept.has(item.id) && drawn.get(element).json !== json) update(element, draw(item));
+    drawn.set(element, { id: item.id, json });
+    if (element === next) next = next.nextSibling;
+    else parent.insertBefore(element, next);
+  }
+}
+
 /** Replace all that `parent` shows. */
 export function fill(parent, ...children) {
   parent.replaceChildren(...nodes(children));
@@ -45,7 +62,8 @@ function update(old, node) {
   for (const name of new Set([...old.getAttributeNames(), ...node.getAttributeNames()])) {
     const value = node.getAttribute(name);
     if (value === old.getAttribute(name)) continue;
-    if (name === "style") old.style.cssText = node.style.cssText; // The content policy forbids the attribute.
+    if (name === "style")
+      old.style.cssText = node.style.cssText; // The content policy forbids the attribute.
     else if (value === null) old.removeAttribute(name);
     else old.setAttribute(name, value);
   }

@@ -36,7 +36,10 @@ function resolved(schema, root, hops = 0) {
   if (typeof schema !== "object" || hops > DEEPEST) return {};
   const { $ref, anyOf, ...rest } = schema;
   if ($ref) {
-    const target = $ref.split("/").slice(1).reduce((part, name) => part?.[name], root);
+    const target = $ref
+      .split("/")
+      .slice(1)
+      .reduce((part, name) => part?.[name], root);
     return { ...resolved(target, root, hops + 1), ...rest };
   }
   const kinds = anyOf ?? (Array.isArray(rest.type) ? rest.type.map((type) => ({ type })) : []);
@@ -48,11 +51,16 @@ function options(type, values, label, attributes) {
   const name = `group-${++groups}`;
   const inputs = values.map((value) => h("input", { type, name, ...attributes(value) }));
   const option = (value, at) => {
-    const words = typeof value === "boolean" ? (value ? "Yes" : "No") : typeof value === "string" ? value : JSON.stringify(value);
+    const words =
+      typeof value === "boolean" ? (value ? "Yes" : "No") : typeof value === "string" ? value : JSON.stringify(value);
     const tag = RECOMMENDED.test(words) && h("span.tag", "Recommended");
     return h("label.option", inputs[at], h("span", unmasked(words.replace(RECOMMENDED, ""))), tag);
   };
-  const element = h(".options", { role: type === "radio" ? "radiogroup" : "group", "aria-label": label }, values.map(option));
+  const element = h(
+    ".options",
+    { role: type === "radio" ? "radiogroup" : "group", "aria-label": label },
+    values.map(option),
+  );
   return { element, chosen: () => values.filter((_, at) => inputs[at].checked) };
 }
 
@@ -95,7 +103,13 @@ function record({ properties, required = [] }, context) {
     const isBlank = entered.every(([, each]) => each === null || each.length === 0);
     return isBlank && !context.required ? undefined : Object.fromEntries(entered);
   };
-  return { element: h(".stack.nested", parts.map((part) => part.element)), value };
+  return {
+    element: h(
+      ".stack.nested",
+      parts.map((part) => part.element),
+    ),
+    value,
+  };
 }
 
 function sequence({ items }, context) {
@@ -104,18 +118,31 @@ function sequence({ items }, context) {
   const add = (initial) => {
     const item = field(items, { ...context, initial, required: true, depth: context.depth + 1 });
     const remove = () => rows.delete(item) && row.remove();
-    const row = h(".item", item.element, h("button.quiet", { type: "button", "aria-label": "Remove", onclick: remove }, icon("close")));
+    const row = h(
+      ".item",
+      item.element,
+      h("button.quiet", { type: "button", "aria-label": "Remove", onclick: remove }, icon("close")),
+    );
     rows.add(item);
     list.append(row);
   };
   context.initial?.forEach((each) => add(each));
-  const button = h("button", { type: "button", "aria-label": `Add to ${context.label}`, onclick: () => add() }, icon("plus"), "Add");
+  const button = h(
+    "button",
+    { type: "button", "aria-label": `Add to ${context.label}`, onclick: () => add() },
+    icon("plus"),
+    "Add",
+  );
   return { element: h(".stack", list, h("", button)), value: () => [...rows].map((item) => item.value()) };
 }
 
 /** For what has no control of its own. Anything that is not JSON is sent as text. */
 function json({ label, initial, required }) {
-  const element = h("textarea.code", { required, rows: 3, "aria-label": label, placeholder: "JSON" }, JSON.stringify(initial));
+  const element = h(
+    "textarea.code",
+    { required, rows: 3, "aria-label": label, placeholder: "JSON" },
+    JSON.stringify(initial),
+  );
   const value = () => {
     try {
       return JSON.parse(element.value);

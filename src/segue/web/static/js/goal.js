@@ -17,11 +17,19 @@ export function openGoal() {
   const form = h(
     "form.stack",
     { onsubmit: start },
-    h("label.field", "Goal", h("textarea", { name: "goal", rows: 4, required: true, autofocus: true, placeholder: example })),
+    h(
+      "label.field",
+      "Goal",
+      h("textarea", { name: "goal", rows: 4, required: true, autofocus: true, placeholder: example }),
+    ),
     h(
       ".pair",
       h("label.field", "Agent", h("input", { name: "agent", placeholder: "Your default" })),
-      h("label.field", "Stop at, in dollars", h("input", { name: "max_usd", type: "number", min: 0.01, step: "any", placeholder: "Your default" })),
+      h(
+        "label.field",
+        "Stop at, in dollars",
+        h("input", { name: "max_usd", type: "number", min: 0.01, step: "any", placeholder: "Your default" }),
+      ),
     ),
     h("label.check", h("input", { name: "auto", type: "checkbox" }), "Ask no questions: take the recommendations"),
     error,

@@ -20,7 +20,8 @@ export function graphTab() {
     const { graphs } = await get(`runs/${id}/graphs`, { attempt });
     const section = ({ name, board: isBoard, nodes, total }) => [
       graphs.length > 1 && h("h3", name),
-      total > nodes.length && h("p.subtle", `The first ${nodes.length} of ${number(total)} nodes. The timeline has all.`),
+      total > nodes.length &&
+        h("p.subtle", `The first ${nodes.length} of ${number(total)} nodes. The timeline has all.`),
       isBoard ? board(nodes) : drawing(nodes),
     ];
     render(element, graphs.map(section));
@@ -33,8 +34,13 @@ function board(tasks) {
   const columnOf = (task) => Object.keys(COLUMNS).find((name) => COLUMNS[name].includes(task.status)) ?? "Not done";
   const column = (name) => {
     const own = tasks.filter((task) => columnOf(task) === name);
-    const cards = own.map((task) => card(task, task.needs.length > 0 && h("p.needs", `After ${task.needs.join(", ")}`)));
-    return (name in COLUMNS || own.length > 0) && h("section", { "aria-label": name }, h("h3", name, h("span", `${own.length}`)), cards);
+    const cards = own.map((task) =>
+      card(task, task.needs.length > 0 && h("p.needs", `After ${task.needs.join(", ")}`)),
+    );
+    return (
+      (name in COLUMNS || own.length > 0) &&
+      h("section", { "aria-label": name }, h("h3", name, h("span", `${own.length}`)), cards)
+    );
   };
   return h(".board", [...Object.keys(COLUMNS), "Not done"].map(column));
 }
@@ -42,7 +48,9 @@ function board(tasks) {
 function drawing(nodes) {
   const { places, width, height } = layOut(nodes);
   const arrows = nodes.flatMap((node) =>
-    node.needs.filter((need) => places.has(need)).map((need) => arrow(places.get(need), places.get(node.id), node.status)),
+    node.needs
+      .filter((need) => places.has(need))
+      .map((need) => arrow(places.get(need), places.get(node.id), node.status)),
   );
   const cards = nodes.map((node) => {
     const { x, y } = places.get(node.id);
@@ -57,7 +65,10 @@ function arrow(from, to, status) {
   const [x1, y1, x2, y2] = [from.x + NODE.width, from.y + NODE.height / 2, to.x - 2, to.y + NODE.height / 2];
   const bend = x2 - NODE.gap;
   const middle = (bend + x2) / 2;
-  return h("path", { "data-status": status, d: `M${x1} ${y1}H${bend}C${middle} ${y1} ${middle} ${y2} ${x2} ${y2}m-5 -4l5 4l-5 4` });
+  return h("path", {
+    "data-status": status,
+    d: `M${x1} ${y1}H${bend}C${middle} ${y1} ${middle} ${y2} ${x2} ${y2}m-5 -4l5 4l-5 4`,
+  });
 }
 
 function card({ id, title, kind, status, row, doing }, more) {
@@ -65,7 +76,11 @@ function card({ id, title, kind, status, row, doing }, more) {
   const facts = dotted(kind === "task" ? id : kind, row?.facts, took || status, row && cost(row.usd, row.tokens));
   return h(
     "a.node",
-    { href: row && link({ step: row.id }), "data-status": status, "aria-current": row?.id === Number(route().query.step) && "true" },
+    {
+      href: row && link({ step: row.id }),
+      "data-status": status,
+      "aria-current": row?.id === Number(route().query.step) && "true",
+    },
     h(".title", icon(status, status), h("strong", { title }, title)),
     h("p.subtle", facts),
     doing && h("p.doing", doing),

@@ -3,7 +3,7 @@ import { h } from "./dom.js";
 const RING = "M8 1.75a6.25 6.25 0 1 0 0 12.5a6.25 6.25 0 0 0 0-12.5z";
 const PATHS = {
   // Statuses. Each has a shape of its own, so that colour is never the only sign.
-  running: "M8 1.75a6.25 6.25 0 1 1-6.25 6.25",
+  running: `${RING}M6.9 6.1v3.8L10 8z`,
   completed: `${RING}M5.4 8.2l1.8 1.8 3.4-3.8`,
   failed: `${RING}M5.9 5.9l4.2 4.2M10.1 5.9l-4.2 4.2`,
   partial: `${RING}M8 5v3.4M8 11v.01`,
@@ -16,6 +16,7 @@ const PATHS = {
   pending: RING,
   // Others
   logo: "M2 11.5h1.5c5 0 4-7 9-7H14",
+  spinner: "M8 1.75a6.25 6.25 0 1 1-6.25 6.25",
   chevron: "M6 4l4 4-4 4",
   close: "M4 4l8 8M12 4l-8 8",
   play: "M5 3.2v9.6L12.5 8z",

@@ -35,7 +35,7 @@ export function layOut(nodes) {
 
 function inColumns(nodes) {
   const columns = [];
-  for (let left = nodes; left.length; ) {
+  for (let left = nodes; left.length;) {
     const unplaced = new Set(left.map((node) => node.id));
     const isReady = (node) => !node.needs.some((need) => unplaced.has(need));
     columns.push(left.some(isReady) ? left.filter(isReady) : left);

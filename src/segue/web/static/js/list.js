@@ -1,6 +1,6 @@
 // A list of any length. It fetches and draws only the rows that are in sight, and a margin around them.
 
-import { h, render, serially } from "./dom.js";
+import { h, renderEach, serially } from "./dom.js";
 
 const MARGIN = 24;
 
@@ -17,7 +17,7 @@ export class List {
    * @param {object} options
    * @param {number} options.height Of every row, in pixels.
    * @param {(start: number | "end", count: number) => Promise<object>} options.load Gives `start`, `total` and `rows`.
-   * @param {(row: object) => HTMLElement} options.draw
+   * @param {(row: object) => HTMLElement} options.draw It is called again only if the row has changed.
    * @param {(row: object, event: Event) => void} options.open For a click, or Enter.
    * @param {Record<string, (row: object) => void>} [options.keys] What other keys do.
    * @param {boolean} [options.grows] Whether rows are added at its end.
@@ -26,13 +26,15 @@ export class List {
     this.#options = options;
     const attributes = { role: options.role, "aria-label": options.label, tabindex: 0, "--row": `${options.height}px` };
     this.element = h(".list", { ...attributes, onkeydown: (event) => this.#press(event) }, this.#sheet);
+    this.element.setAttribute("aria-activedescendant", "cursor");
+    this.element.onclick = (event) => this.#click(event);
     this.element.onscroll = () => this.#scrolled();
     new ResizeObserver(() => this.#cover()).observe(this.element);
   }
 
   refresh = serially(async () => {
     const { load, height } = this.#options;
-    const count = Math.ceil(innerHeight / height) + 2 * MARGIN;
+    const count = Math.ceil((this.element.clientHeight || innerHeight) / height) + (this.following ? 1 : 2 * MARGIN);
     const page = await load(this.following ? "end" : Math.max(0, this.#inSight()[0] - MARGIN), count);
     // A server that is still reading the run has too low a total, and believing it would lose the place.
     this.#page = { ...page, total: Math.max(page.total, page.loading ? this.#page.total : 0) };
@@ -58,7 +60,8 @@ export class List {
   #cover() {
     const [first, last] = this.#inSight();
     const { start, total, rows } = this.#page;
-    const covered = start <= Math.max(0, first - MARGIN / 2) && start + rows.length >= Math.min(total, last + MARGIN / 2);
+    const spare = this.following ? 0 : MARGIN / 2;
+    const covered = start <= Math.max(0, first - spare) && start + rows.length >= Math.min(total, last + spare);
     if (!covered) this.refresh().catch(() => {}); // The page's next refresh reports it.
   }
 
@@ -68,21 +71,20 @@ export class List {
   }
 
   #draw() {
-    const { height, draw, open } = this.#options;
+    const { height, draw } = this.#options;
     const { start, total, rows } = this.#page;
     this.#sheet.style.height = `${total * height}px`;
     this.#sheet.style.paddingTop = `${start * height}px`;
-    const drawn = rows.map((row, at) => {
-      const element = draw(row);
-      if (start + at === this.#cursor) element.id = "cursor";
-      element.onclick = (event) => {
-        this.#cursor = start + at;
-        open(row, event);
-      };
-      return element;
-    });
-    render(this.#sheet, drawn);
-    this.element.setAttribute("aria-activedescendant", "cursor");
+    renderEach(this.#sheet, rows, draw);
+    this.#sheet.querySelector("#cursor")?.removeAttribute("id");
+    this.#sheet.children[this.#cursor - start]?.setAttribute("id", "cursor");
+  }
+
+  #click(event) {
+    const at = [...this.#sheet.children].findIndex((element) => element.contains(event.target));
+    if (at < 0 || event.ctrlKey || event.metaKey) return;
+    this.#cursor = this.#page.start + at;
+    this.#options.open(this.#page.rows[at], event);
   }
 
   #press(event) {
@@ -90,7 +92,16 @@ export class List {
     const { height, open, keys } = this.#options;
     const { start, total, rows } = this.#page;
     const screen = Math.floor(this.element.clientHeight / height);
-    const moves = { ArrowDown: 1, j: 1, ArrowUp: -1, k: -1, PageDown: screen, PageUp: -screen, End: total, Home: -total };
+    const moves = {
+      ArrowDown: 1,
+      j: 1,
+      ArrowUp: -1,
+      k: -1,
+      PageDown: screen,
+      PageUp: -screen,
+      End: total,
+      Home: -total,
+    };
     const action = event.key === "Enter" ? open : keys?.[event.key];
     if (event.key in moves) this.#moveTo(this.#cursor + moves[event.key]);
     else if (action && rows[this.#cursor - start]) action(rows[this.#cursor - start], event);

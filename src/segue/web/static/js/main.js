@@ -16,9 +16,16 @@ import { themeButton } from "./theme.js";
 import { notice, toasts } from "./widgets.js";
 
 const SECTIONS = { runs: runsPage, notes: notesPage, evals: evalsPage };
-const HEALTH = { connecting: "Connecting", live: "Live", lost: "Reconnecting", refused: "No access", exported: "Exported" };
+const HEALTH = {
+  connecting: "Connecting",
+  live: "Live",
+  lost: "Reconnecting",
+  refused: "No access",
+  exported: "Exported",
+};
 
-const [projectName, nav, light, problem, main] = [h("span.project"), h("nav"), h("span"), h(".problem"), h("main")];
+const [projectName, nav, light, main] = [h("span.project"), h("nav"), h("span"), h("main")];
+const problem = h(".problem", { "data-tone": "yellow" });
 const state = { health: live ? "connecting" : "exported", waiting: 0 };
 let shown = { name: null, page: null, disconnect: null };
 
@@ -46,8 +53,10 @@ function navigate() {
 }
 
 function onMessage({ waiting }) {
-  state.waiting = waiting;
-  drawBar();
+  if (waiting !== state.waiting) {
+    state.waiting = waiting;
+    drawBar();
+  }
   if (!document.hidden && (shown.page.followsRuns || main.hidden)) refresh();
 }
 
@@ -74,14 +83,19 @@ function drawBar() {
 }
 
 function showProblem(error) {
-  const title = { token: "This page needs its token", usage: "There is nothing here" }[error?.code] ?? "Something is wrong";
+  const title =
+    { token: "This page needs its token", usage: "There is nothing here" }[error?.code] ?? "Something is wrong";
   const back = live && error?.code === "usage" && h("a.button", { href: "#/runs" }, "See all runs");
   render(problem, error && notice("partial", title, error.message, back));
   main.hidden = Boolean(error);
 }
 
 const brand = h("a.brand", { href: live && "#/runs" }, icon("logo"), h("span", "Segue"));
-const outage = h("p.outage", "The dashboard is out of reach, so this may be out of date. Runs go on without it.");
+const outage = h(
+  "p.outage",
+  { "data-tone": "red" },
+  "The dashboard is out of reach, so this may be out of date. Runs go on without it.",
+);
 fill(document.body, h("header.bar", brand, projectName, nav, light, themeButton()), outage, problem, main, toasts);
 addEventListener("hashchange", navigate);
 addEventListener("keydown", (event) => {

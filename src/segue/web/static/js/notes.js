@@ -22,8 +22,13 @@ export function notesPage() {
   });
 
   function none() {
-    if (search) return notice("search", "No note has these words", "Common ones, such as “the” and “error”, are not searched.");
-    return notice("note", "No notes yet", 'Runs draft rules and skills for you to activate. To write one: `segue notes add rule "Store times in UTC"`');
+    if (search)
+      return notice("search", "No note has these words", "Common ones, such as “the” and “error”, are not searched.");
+    return notice(
+      "note",
+      "No notes yet",
+      'Runs draft rules and skills for you to activate. To write one: `segue notes add rule "Store times in UTC"`',
+    );
   }
 
   function card(note) {
@@ -35,7 +40,9 @@ export function notesPage() {
       });
       return h(selector, { onclick: curate }, label);
     };
-    const status = note.retirement_proposed ? badge("waiting", "Retire?") : badge(LOOKS[note.status], capital(note.status));
+    const status = note.retirement_proposed
+      ? badge("waiting", "Retire?")
+      : badge(LOOKS[note.status], capital(note.status));
     const wins = note.uses && `won ${note.wins} of ${count(note.uses, "use")}`;
     const actions = [
       note.status !== "active" && button(note.awaits ? "button.primary" : "button", "Activate", "activate"),
@@ -46,7 +53,11 @@ export function notesPage() {
     return h(
       "article.card.note",
       { "aria-label": note.title },
-      h("header.head", h(".titles", h(".title", status, h("h2", note.title)), h("p.subtle", about)), h(".actions", actions)),
+      h(
+        "header.head",
+        h(".titles", h(".title", status, h("h2", note.title)), h("p.subtle", about)),
+        h(".actions", actions),
+      ),
       note.body && markdown(note.tree),
     );
   }

@@ -2,7 +2,7 @@
 
 import { live, post } from "./api.js";
 import { diff } from "./diff.js";
-import { fill, h } from "./dom.js";
+import { fill, h, render } from "./dom.js";
 import { field } from "./fields.js";
 import { capital, clock, count, unmasked } from "./format.js";
 import { icon } from "./icons.js";
@@ -12,13 +12,24 @@ import { acting, toast, withCode } from "./widgets.js";
 
 /** An approval may appear just where the last one was, and a double click must not grant it unread. */
 const SETTLING_MS = 500;
-const VERDICTS = { true: "Approve", false: "Decline", once: "Allow once", "for this run": "Allow for this run", no: "Refuse" };
+const VERDICTS = {
+  true: "Approve",
+  false: "Decline",
+  once: "Allow once",
+  "for this run": "Allow for this run",
+  no: "Refuse",
+};
 
 export function questionsPart() {
   /** By the question's id and text. A question is drawn once, so that a refresh never disturbs what is being typed. */
   const open = new Map();
-  const [approvals, fields, title, send] = [h(".stack"), h(".questions"), h("h2"), h("button.primary", { disabled: !live })];
-  const form = h("form.card.asking", { onsubmit: acting(submit) }, h("header", icon("waiting"), title), fields, h("footer", send));
+  const [approvals, fields, title, send] = [
+    h(".stack"),
+    h(".questions"),
+    h("h2"),
+    h("button.primary", { disabled: !live }),
+  ];
+  const form = h("form.card.asking", { onsubmit: acting(submit) }, heading(title), fields, h("footer", send));
   const element = h("section.stack", { "aria-label": "Questions" }, approvals, form);
   let run;
   let answeredIn = null;
@@ -28,7 +39,8 @@ export function questionsPart() {
     const asked = new Map(run.questions.map((question) => [`${question.question_id} ${question.text}`, question]));
     for (const [key, part] of open) {
       if (asked.has(key)) continue;
-      if (!part.sent && part.element.dataset.touched) toast("That question was answered elsewhere, or is closed.", "partial");
+      if (!part.sent && part.element.dataset.touched)
+        toast("That question was answered elsewhere, or is closed.", "partial");
       part.element.remove();
       open.delete(key);
     }
@@ -40,8 +52,8 @@ export function questionsPart() {
       answeredIn = null;
     }
     const several = fields.childElementCount > 1;
-    title.textContent = several ? `${count(fields.childElementCount, "question")} for you` : "A question for you";
-    send.textContent = run.status === "waiting" ? "Answer and resume" : several ? "Send answers" : "Send answer";
+    render(title, several ? `${count(fields.childElementCount, "question")} for you` : "A question for you");
+    render(send, run.status === "waiting" ? "Answer and resume" : several ? "Send answers" : "Send answer");
     form.hidden = !fields.firstChild;
     approvals.hidden = !approvals.firstChild;
     element.hidden = !open.size;
@@ -104,7 +116,11 @@ function approval(question, answer) {
   const [first, ...rest] = unmasked(question.text).split("\n");
   const error = h("p.error", { role: "alert" });
   const button = (value, at) =>
-    h(at ? "button" : "button.primary", { disabled: true, onclick: acting(() => answer([[part, value]])) }, VERDICTS[value] ?? capital(`${value}`));
+    h(
+      at ? "button" : "button.primary",
+      { disabled: true, onclick: acting(() => answer([[part, value]])) },
+      VERDICTS[value] ?? capital(`${value}`),
+    );
   const buttons = (question.schema.enum ?? [true, false]).map(button);
   setTimeout(() => buttons.forEach((each) => (each.disabled = !live)), SETTLING_MS);
   const shown = [
@@ -115,7 +131,7 @@ function approval(question, answer) {
   const element = h(
     ".card.asking",
     { role: "group", "aria-label": first },
-    h("header", icon("waiting"), h("h2", first), asker(question)),
+    heading(h("h2", first), asker(question)),
     h(".stack.padded", shown, deadline(question), error),
     h("footer", buttons),
   );
@@ -123,11 +139,16 @@ function approval(question, answer) {
   return part;
 }
 
+function heading(...content) {
+  return h("header", { "data-tone": "yellow" }, icon("waiting"), content);
+}
+
 function asker({ turn }) {
   return turn && h("button.link", { type: "button", onclick: () => go({ step: turn.id }) }, `From: ${turn.name}`);
 }
 
 function deadline(question) {
-  const outcome = "default" in question ? `the answer will be ${JSON.stringify(question.default)}` : "the question times out";
+  const outcome =
+    "default" in question ? `the answer will be ${JSON.stringify(question.default)}` : "the question times out";
   return question.deadline && h("p.subtle", `At ${clock(question.deadline)} ${outcome}.`);
 }

@@ -18,7 +18,7 @@ export function openResume(run, step) {
   const flags = () => ({ from_step: step?.step_id, retry_failed: retry.checked });
 
   async function look() {
-    fill(preview, h("p.title.subtle", icon("running"), "Replaying the flow as it stands now. Nothing is changed yet."));
+    fill(preview, h("p.title.subtle", icon("spinner"), "Replaying the flow as it stands now. Nothing is changed yet."));
     fill(buttons);
     fill(error);
     retry.disabled = true;
@@ -37,7 +37,9 @@ export function openResume(run, step) {
   function button([label, consent], at) {
     const resume = actingIn(error, async () => {
       if (measure && !limit.reportValidity()) return;
-      await post(`runs/${run.id}/resume`, { flags: { ...flags(), ...consent, ...(measure && { [`max_${measure}`]: limit.value }) } });
+      await post(`runs/${run.id}/resume`, {
+        flags: { ...flags(), ...consent, ...(measure && { [`max_${measure}`]: limit.value }) },
+      });
       box.close();
       go({ attempt: null, step: null });
     });
@@ -48,7 +50,10 @@ export function openResume(run, step) {
     run.status === "partial" && h("label.check", retry, "Try the failed items again"),
     measure && h("label.field", `It reached its limit. A new one, in ${LIMITS[measure]} over all attempts`, limit),
   ];
-  const box = dialog(step ? `Rerun from ${step.name}` : `Resume ${run.id}`, h(".stack", preview, settings, error, buttons));
+  const box = dialog(
+    step ? `Rerun from ${step.name}` : `Resume ${run.id}`,
+    h(".stack", preview, settings, error, buttons),
+  );
   retry.onchange = look;
   look();
 }
@@ -58,12 +63,19 @@ function ways({ drops, patch, conflicts, keepable }) {
   const keepDone = keepable && ["Keep finished branches", { keep_done: true }];
   const all =
     patch || conflicts.length
-      ? [!conflicts.length && ["Undo those changes and resume", { rewind: true }], ["Keep the files and resume", { keep_files: true }], keepDone]
+      ? [
+          !conflicts.length && ["Undo those changes and resume", { rewind: true }],
+          ["Keep the files and resume", { keep_files: true }],
+          keepDone,
+        ]
       : [drops ? ["Drop that work and resume", { yes: true }] : ["Resume", {}], keepDone];
   return all.filter(Boolean);
 }
 
 export function plan({ lines, patch }) {
   const line = (pieces) => [pieces.map(([text, tone]) => h("span", { "data-tone": tone }, text)), "\n"];
-  return [h("pre.plan", lines.map(line)), patch && [h("h3", "Undoing it would change your checkout like this"), diff(patch)]];
+  return [
+    h("pre.plan", lines.map(line)),
+    patch && [h("h3", "Undoing it would change your checkout like this"), diff(patch)],
+  ];
 }

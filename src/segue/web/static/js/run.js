@@ -28,7 +28,15 @@ export function runPage(id) {
   const [head, summary, tabs] = [h("header.head"), h(".summary"), h("nav.tabs", { "aria-label": "Views of the run" })];
   const [work, side] = [slot(h("section.card.fills")), slot(h("aside.card.panel", { "aria-label": "Step" }))];
   const questions = questionsPart();
-  const element = h(".page", { hidden: true }, head, summary, questions.element, tabs, h(".split", work.element, side.element));
+  const element = h(
+    ".page",
+    { hidden: true },
+    head,
+    summary,
+    questions.element,
+    tabs,
+    h(".split", work.element, side.element),
+  );
   element.onkeydown = (event) => {
     if (event.key !== "Escape") return;
     go({ step: null });
@@ -41,10 +49,11 @@ export function runPage(id) {
     const tab = TABS[asked]?.label(run) ? asked : "timeline";
     element.hidden = false;
     render(head, heading(run));
-    render(summary, figures(run), ending(run));
+    if (!summary.firstChild) render(summary, figures(run), ending(run));
     render(tabs, tabLinks(run, tab), attemptLinks(run));
     questions.refresh(run);
     await Promise.all([work.show(`${tab} ${run.attempt}`, TABS[tab].make, run), side.show(step, stepPanel, run)]);
+    render(summary, figures(run), ending(run)); // With the rows, so that the browser paints once.
     if (run.loading) again();
   }
 
@@ -68,13 +77,23 @@ function slot(element) {
 }
 
 function heading(run) {
-  const about = dotted(run.goal ? "" : run.flow, run.file?.split(/[\\/]/).pop(), run.agent, `started ${date(run.created)}`);
+  const about = dotted(
+    run.goal ? "" : run.flow,
+    run.file?.split(/[\\/]/).pop(),
+    run.agent,
+    `started ${date(run.created)}`,
+  );
   const status = run.stopping ? badge("running", "Stopping") : badge(run.status);
   const stop = acting(() => post(`runs/${run.id}/stop`));
   const action =
     run.status === "running"
       ? h("button", { onclick: stop, disabled: run.stopping }, icon("stop"), "Stop")
-      : h(run.status === "completed" || run.questions.length ? "button" : "button.primary", { onclick: () => openResume(run) }, icon("play"), "Resume…");
+      : h(
+          run.status === "completed" || run.questions.length ? "button" : "button.primary",
+          { onclick: () => openResume(run) },
+          icon("play"),
+          "Resume…",
+        );
   return [
     h(".titles", h(".title", h("h1", run.id), status), h("p.subtle", typeof run.goal === "string" ? run.goal : about)),
     live && h(".actions", action),
@@ -83,7 +102,8 @@ function heading(run) {
 
 function tabLinks(run, current) {
   return Object.entries(TABS).map(
-    ([tab, { label }]) => label(run) && h("a", { href: link({ tab }), "aria-current": tab === current && "page" }, label(run)),
+    ([tab, { label }]) =>
+      label(run) && h("a", { href: link({ tab }), "aria-current": tab === current && "page" }, label(run)),
   );
 }
 
@@ -92,5 +112,8 @@ function attemptLinks({ attempt, attempts }) {
     const href = number >= 1 && number <= attempts && link({ attempt: number < attempts ? number : null, step: null });
     return h(`a.button.quiet.${label}`, { href, "aria-label": `${capital(label)} attempt` }, icon("chevron"));
   };
-  return attempts > 1 && h(".attempts", to(attempt - 1, "previous"), `Attempt ${attempt} of ${attempts}`, to(attempt + 1, "next"));
+  return (
+    attempts > 1 &&
+    h(".attempts", to(attempt - 1, "previous"), `Attempt ${attempt} of ${attempts}`, to(attempt + 1, "next"))
+  );
 }

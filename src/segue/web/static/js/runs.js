@@ -22,13 +22,21 @@ export function runsPage() {
   async function load(start, size) {
     const page = await get("runs", { start, count: size, search });
     render(totals, page.total > 0 && dotted(count(page.total, "run"), page.usd && `${dollars(page.usd)} spent`));
-    render(empty, !page.total && (search ? notice("search", "No run matches", "Try part of an id, a flow or a status.") : welcome()));
-    return page;
+    render(
+      empty,
+      !page.total &&
+        (search ? notice("search", "No run matches", "Try part of an id, a flow or a status.") : welcome()),
+    );
+    return { ...page, rows: page.rows.map((run) => ({ ...run, ago: ago(run.updated) })) };
   }
 
   const start = h("button.primary", { onclick: openGoal }, icon("plus"), "New goal");
   const head = h("header.head", h(".titles", h("h1", "Runs"), totals), h(".actions", finder, start));
-  return { element: h(".page.narrow", head, h(".card.fills", empty, list.element)), refresh: list.refresh, followsRuns: true };
+  return {
+    element: h(".page.narrow", head, h(".card.fills", empty, list.element)),
+    refresh: list.refresh,
+    followsRuns: true,
+  };
 }
 
 function draw(run) {
@@ -41,14 +49,28 @@ function draw(run) {
     { role: "option", href: `#/runs/${run.id}`, tabindex: -1, "data-needed": needed },
     h(".state", needed ? badge("waiting", "Needs you") : badge(run.status)),
     h(".names", h("strong", run.id), h("span.subtle", about)),
-    h(".done", total ? [meter("Progress", done / total, run.status), `${number(done)}/${number(total)}`] : count(run.steps, "step")),
+    h(
+      ".done",
+      total
+        ? [meter("Progress", done / total, run.status), `${number(done)}/${number(total)}`]
+        : count(run.steps, "step"),
+    ),
     h(".figure", cost(run.usage.usd, tokens(run.usage))),
-    h("time.subtle", { title: date(run.updated) }, ago(run.updated)),
+    h("time.subtle", { title: date(run.updated) }, run.ago),
   );
 }
 
 function welcome() {
-  const ways = { 'segue build "a goal"': "From a goal to a verified branch", "segue run flow.py": "A flow of your own", "segue demo --ui": "A free tour, with no key" };
+  const ways = {
+    'segue build "a goal"': "From a goal to a verified branch",
+    "segue run flow.py": "A flow of your own",
+    "segue demo --ui": "A free tour, with no key",
+  };
   const rows = Object.entries(ways).map(([command, what]) => [h("dt", h("code", command)), h("dd", what)]);
-  return notice("logo", "No runs yet", "Runs of this project show here as they begin, wherever they are started.", h("dl.ways", rows));
+  return notice(
+    "logo",
+    "No runs yet",
+    "Runs of this project show here as they begin, wherever they are started.",
+    h("dl.ways", rows),
+  );
 }

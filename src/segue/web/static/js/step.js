@@ -70,10 +70,17 @@ function measures({ seconds, began, status, usage, focus, ...step }) {
     Cost: used && dollars((usage ?? step).usd),
     Focus: focus !== null && percent(focus),
     ...(usage && used
-      ? { "Tokens in": number(usage.input), "Tokens out": number(usage.output), Cached: number(usage.cache_read + usage.cache_write) }
+      ? {
+          "Tokens in": number(usage.input),
+          "Tokens out": number(usage.output),
+          Cached: number(usage.cache_read + usage.cache_write),
+        }
       : { Tokens: used && number(used) }),
   };
-  return h("dl.measures", Object.entries(shown).map(([name, value]) => value && h("", h("dt", name), h("dd", value))));
+  return h(
+    "dl.measures",
+    Object.entries(shown).map(([name, value]) => value && h("", h("dt", name), h("dd", value))),
+  );
 }
 
 function rerunButton(run, step) {

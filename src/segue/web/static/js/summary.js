@@ -11,13 +11,25 @@ export function figures(run) {
   const { ran, reused, retired } = run.steps;
   const [done, total] = run.progress ?? [];
   const saved = cost(run.saved.usd, tokens(run.saved));
-  const steps = dotted(reused || retired ? `${number(ran)} ran` : "finished", reused && `${number(reused)} reused`, retired && `${number(retired)} retired`);
+  const steps = dotted(
+    reused || retired ? `${number(ran)} ran` : "finished",
+    reused && `${number(reused)} reused`,
+    retired && `${number(retired)} retired`,
+  );
   return h(
     "dl.card.figures",
     total && figure("Progress", `${number(done)} of ${number(total)}`, meter("Progress", done / total, "running")),
     figure("Steps", number(ran + reused), steps),
-    figure("Time", duration((run.ended ?? now()) - run.began), run.attempts > 1 ? "in this attempt" : run.ended ? "in all" : "so far"),
-    figure("Spent", capital(dollars(run.usage.usd)), dotted(`${compact(tokens(run.usage))} tokens`, saved && `${saved} saved`)),
+    figure(
+      "Time",
+      duration((run.ended ?? now()) - run.began),
+      run.attempts > 1 ? "in this attempt" : run.ended ? "in all" : "so far",
+    ),
+    figure(
+      "Spent",
+      capital(dollars(run.usage.usd)),
+      dotted(`${compact(tokens(run.usage))} tokens`, saved && `${saved} saved`),
+    ),
     run.budgets.map(budget),
   );
 }
@@ -35,17 +47,34 @@ export function ending(run) {
   const [title, detail] = explanation(run);
   const branches = run.ending?.branches ?? [];
   return [
-    title && h(".callout", { "data-status": run.status }, icon(run.status), h("", h("p", withCode(title)), detail && h("pre", detail))),
-    branches.length > 0 && h("p.subtle.branches", "Work is kept on ", branches.map((branch) => h("code", branch))),
+    title &&
+      h(
+        ".callout",
+        { "data-status": run.status },
+        icon(run.status),
+        h("", h("p", withCode(title)), detail && h("pre", detail)),
+      ),
+    branches.length > 0 &&
+      h(
+        "p.subtle.branches",
+        "Work is kept on ",
+        branches.map((branch) => h("code", branch)),
+      ),
   ];
 }
 
 function explanation({ status, ending, questions }) {
-  if (status === "interrupted") return ["Its process died. A resume reuses all that had finished, and continues the rest."];
+  if (status === "interrupted")
+    return ["Its process died. A resume reuses all that had finished, and continues the rest."];
   if (!ending) return [];
   if (status === "failed") return ["It failed. Mend the cause and resume: finished steps are reused.", ending.error];
-  if (status === "partial") return [`${count(ending.failed, "item")} failed. A resume can try them again.`, ending.failures.join("\n")];
+  if (status === "partial")
+    return [`${count(ending.failed, "item")} failed. A resume can try them again.`, ending.failures.join("\n")];
   if (status === "stopped") return [`It was stopped${ending.reason ? `: ${ending.reason}` : ""}.`];
   if (status !== "waiting" || questions.length) return [];
-  return [ending.consent ? "Going on would drop finished work. Resume shows which, and asks." : "It has its answers. Resume it to go on."];
+  return [
+    ending.consent
+      ? "Going on would drop finished work. Resume shows which, and asks."
+      : "It has its answers. Resume it to go on.",
+  ];
 }

@@ -10,6 +10,7 @@ import { notice, searchBox } from "./widgets.js";
 
 const FILTERS = { "": "All", running: "Unfinished", turns: "Turns", trouble: "Trouble" };
 const TAGGED = new Set(["reused", "retired", "skipped", "cancelled", "stopped", "interrupted", "waiting"]);
+const LEAPS = [1, 60, 3600].flatMap((unit) => [1, 2, 3, 4, 6, 10, 16, 24, 40].map((each) => each * unit)).slice(5);
 const TIMELESS = new Set(["reused", "retired", "skipped", "loading"]);
 
 export function timelineTab(run) {
@@ -21,16 +22,32 @@ export function timelineTab(run) {
 
   async function load(start, count) {
     const { only, search, folded } = view;
-    const page = await get(`runs/${run.id}/rows`, { start, count, only, search, attempt: run.attempt, folded: [...folded].join() });
-    const [title, advice] = only || search ? ["No step matches", "Choose All, or search for less."] : ["No steps", "They show here as they begin."];
-    const button = ([name, label]) => h("button", { "aria-pressed": String(name === only), onclick: () => narrow({ only: name }) }, label);
-    render(filters, Object.entries(FILTERS).map(button));
+    const page = await get(`runs/${run.id}/rows`, {
+      start,
+      count,
+      only,
+      search,
+      attempt: run.attempt,
+      folded: [...folded].join(),
+    });
+    const [title, advice] =
+      only || search
+        ? ["No step matches", "Choose All, or search for less."]
+        : ["No steps", "They show here as they begin."];
     render(empty, !page.total && !page.loading && notice("search", title, advice));
-    return page;
+    const state = ({ id, to }) => ({ to: to ?? view.seconds, folded: folded.has(id), selected: id === view.selected });
+    return { ...page, rows: page.rows.map((row) => ({ ...row, ...state(row) })) };
+  }
+
+  function drawFilters() {
+    const button = ([only, label]) =>
+      h("button", { "aria-pressed": String(only === view.only), onclick: () => narrow({ only }) }, label);
+    render(filters, Object.entries(FILTERS).map(button));
   }
 
   function narrow(changes) {
     Object.assign(view, changes);
+    drawFilters();
     list.rewind();
     list.refresh();
   }
@@ -43,39 +60,44 @@ export function timelineTab(run) {
   }
 
   function open(row, event) {
-    if (row.kind === "retired" || (row.group && event.target.closest(".fold"))) fold(row, !view.folded.has(row.id));
+    if (row.kind === "retired" || (row.group && event.target.closest(".fold"))) fold(row, !row.folded);
     else go({ step: row.id });
-  }
-
-  function draw(row) {
-    const place = { role: "treeitem", "aria-level": row.depth + 1, "aria-expanded": row.group && String(!view.folded.has(row.id)) };
-    const state = { "aria-selected": String(row.id === view.selected), "data-status": row.status, "data-kind": row.kind };
-    return h(
-      ".span-row",
-      { ...place, ...state },
-      h(
-        ".label",
-        { "--depth": Math.min(row.depth, 12) },
-        h("span.fold", row.group && icon("chevron")),
-        icon(row.status, row.status),
-        h("span.name", row.name),
-        TAGGED.has(row.status) && row.kind !== "retired" && h("span.tag", capital(row.status)),
-        h("span.facts", dotted(row.progress?.map(number).join("/"), row.doing || row.facts)),
-      ),
-      h(".figure.cost", cost(row.usd, row.tokens)),
-      h(".figure", !TIMELESS.has(row.status) && duration((row.to ?? view.seconds) - row.from)),
-      h(".track", h("i", { "--from": row.from, "--to": row.to })),
-    );
   }
 
   function refresh(latest) {
     view.seconds = (latest.ended ?? now()) - latest.began;
     view.selected = Number(route().query.step);
-    list.element.style.setProperty("--seconds", Math.max(view.seconds, 0.001));
-    render(axis, h("span", "0"), h("span", duration(view.seconds / 2)), h("span", duration(view.seconds)));
+    // While it runs the axis grows in leaps, as each one moves every bar.
+    const width = latest.ended
+      ? Math.max(view.seconds, 0.001)
+      : (LEAPS.find((leap) => leap > view.seconds) ?? view.seconds);
+    list.element.style.setProperty("--seconds", width);
+    render(axis, h("span", "0"), h("span", duration(width / 2)), h("span", duration(width)));
     return list.refresh();
   }
 
+  drawFilters();
   const finder = live && searchBox("Find a step", (event) => narrow({ search: event.target.value.trim() }));
   return { element: [h(".toolbar", filters, finder, axis), empty, list.element], refresh };
+}
+
+function draw(row) {
+  const place = { role: "treeitem", "aria-level": row.depth + 1, "aria-expanded": row.group && String(!row.folded) };
+  const state = { "aria-selected": String(row.selected), "data-status": row.status, "data-kind": row.kind };
+  return h(
+    ".span-row",
+    { ...place, ...state },
+    h(
+      ".label",
+      { "--depth": Math.min(row.depth, 12) },
+      h("span.fold", row.group && icon("chevron")),
+      icon(row.status, row.status),
+      h("span.name", row.name),
+      TAGGED.has(row.status) && row.kind !== "retired" && h("span.tag", capital(row.status)),
+      h("span.facts", dotted(row.progress?.map(number).join("/"), row.doing || row.facts)),
+    ),
+    h(".figure.cost", cost(row.usd, row.tokens)),
+    h(".figure", !TIMELESS.has(row.status) && duration(row.to - row.from)),
+    h(".track", h("i", { "--from": row.from, "--to": row.to })),
+  );
 }

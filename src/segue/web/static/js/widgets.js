@@ -29,11 +29,17 @@ export function withCode(message) {
 }
 
 export function searchBox(label, oninput) {
-  return h("label.search", icon("search"), h("input", { type: "search", placeholder: label, "aria-label": label, oninput }));
+  return h(
+    "label.search",
+    icon("search"),
+    h("input", { type: "search", placeholder: label, "aria-label": label, oninput }),
+  );
 }
 
 export function toast(message, status = "completed") {
-  const element = toasts.appendChild(h(".toast", { "data-status": status }, icon(status), h("span", withCode(message))));
+  const element = toasts.appendChild(
+    h(".toast", { "data-status": status }, icon(status), h("span", withCode(message))),
+  );
   setTimeout(() => element.remove(), TOAST_MS);
 }
 

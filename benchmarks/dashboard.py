@@ -1,0 +1,180 @@
+"""Measures the dashboard in the Chromium on PATH, and prints Markdown. Linux only.
+
+    .venv/bin/python benchmarks/dashboard.py [--runs N] [--only opening|scrolling|latency|viewers]
+
+The server, the runs and the browser are real, and share this machine. Contenders take turns.
+"""
+
+import argparse
+import contextlib
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import tables
+from playwright.sync_api import Browser, Page, expect, sync_playwright
+
+FLOWS = Path(__file__).with_name("dashboard_flows.py")
+OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+SHOWN = """selector => new Promise(resolve => {
+    const look = () => document.querySelector(selector)
+        ? setTimeout(() => resolve(performance.now())) : requestAnimationFrame(look);
+    requestAnimationFrame(look);
+})"""
+SCROLL = """async () => {
+    const list = document.querySelector(".list"), frames = [];
+    for (let before = await new Promise(requestAnimationFrame); frames.length < 300; ) {
+        list.scrollTop += 48;
+        const now = await new Promise(requestAnimationFrame), { left, bottom } = list.getBoundingClientRect();
+        frames.push([now - before, !document.elementFromPoint(left + 50, bottom - 5).closest(".span-row")]);
+        before = now;
+    }
+    return frames;
+}"""
+WATCH_LOGS = """() => {
+    window.delays = [];
+    new MutationObserver(changes => requestAnimationFrame(() => {
+        const stamps = changes.flatMap(change => [...change.addedNodes]).map(entry => entry.querySelector("p"));
+        delays.push(...stamps.map(stamp => Date.now() - stamp.textContent * 1000).filter(Boolean));
+    })).observe(document.querySelector(".feed"), { childList: true });
+}"""
+Line = list[object]
+
+
+class Project:
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir()
+        self.folder, self._env = folder, os.environ | {"SEGUE_HOME": str(folder / "state")}
+
+    def start(self, *words: object) -> subprocess.Popen[str]:
+        argv, pipes = [sys.executable, *map(str, words)], {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        return subprocess.Popen(argv, cwd=self.folder, env=self._env, text=True, **pipes)
+
+    def run(self, flow: str, id: str, *numbers: int) -> subprocess.Popen[str]:
+        (self.folder / "go").unlink(missing_ok=True)
+        return self.start(FLOWS, flow, id, *numbers)
+
+    def finish(self, run: subprocess.Popen[str]) -> float:
+        """Let it begin its work, and return how long that took."""
+        (self.folder / "go").touch()
+        return float(run.communicate()[0])
+
+    @contextlib.contextmanager
+    def dashboard(self) -> Iterator[str]:
+        with self.start("-m", "segue", "ui", "--port", 0) as server:
+            try:
+                yield server.stdout.readline().strip()
+            finally:
+                server.terminate()
+
+
+@contextlib.contextmanager
+def opened(browser: Browser, url: str) -> Iterator[Page]:
+    with browser.new_context(viewport={"width": 1360, "height": 860}) as context:
+        page = context.new_page()
+        page.goto(url, wait_until="commit")
+        yield page
+
+
+def opening(browser: Browser, root: Path, runs: int) -> Iterator[Line]:
+    """From the navigation to the first rows painted, on a server that has not read that run before."""
+    few, many = Project(root / "few"), Project(root / "many")
+    for steps in (1, 100, 10_000):
+        few.finish(few.run("chain", f"steps-{steps}", steps))
+    few.run("short", "short", 97).wait()
+    many.run("short", "short", 1000).wait()
+    cases = {
+        "A run of 100 steps": (few, "#/runs/steps-100", ".span-row"),
+        "A run of 10,000 steps": (few, "#/runs/steps-10000", ".span-row"),
+        "A list of 100 runs": (few, "#/runs", ".run-row"),
+        "A list of 1,000 runs": (many, "#/runs", ".run-row"),
+    }
+    timings = defaultdict(list)
+    for _ in range(runs):
+        for name, (project, route, selector) in cases.items():
+            with project.dashboard() as url:
+                with opened(browser, url + "#/runs/steps-1") as page:  # So that the server has started.
+                    page.evaluate(SHOWN, ".span-row, .notice")
+                with opened(browser, url + route) as page:
+                    timings[name].append(page.evaluate(SHOWN, selector))
+    names = list(cases)
+    for small, large in (names[:2], names[2:]):
+        ratio = statistics.median(timings[large]) / statistics.median(timings[small])
+        yield [f"{small} opens", *_spread(timings[small]), ""]
+        yield [f"{large} opens", *_spread(timings[large]), _verdict(f"{ratio:.2f}x", "about 1x", ratio <= 1.25)]
+
+
+def scrolling(browser: Browser, root: Path, runs: int) -> Iterator[Line]:
+    project = Project(root / "scrolling")
+    project.finish(project.run("chain", "long", 10_000))
+    with project.dashboard() as url, opened(browser, url + "#/runs/long") as page:
+        page.evaluate(SHOWN, ".span-row")
+        frames = [frame for _ in range(3) for frame in page.evaluate(SCROLL)]
+    late, blank = (sum(each) / len(frames) for each in ((ms > 25 for ms, _ in frames), (gap for _, gap in frames)))
+    verdict = _verdict(f"{late:.1%} late, {blank:.1%} with rows missing", "under 5%", max(late, blank) < 0.05)
+    yield ["A frame, scrolling 10,000 steps at 90 rows a second", *_spread([ms for ms, _ in frames]), verdict]
+
+
+def latency(browser: Browser, root: Path, runs: int) -> Iterator[Line]:
+    project = Project(root / "latency")
+    with project.dashboard() as url, opened(browser, url + "#/runs/logs?tab=activity") as page:
+        run = project.run("logs", "logs", 20 * runs)
+        page.evaluate(SHOWN, ".feed li")
+        page.evaluate(WATCH_LOGS)
+        project.finish(run)
+        expect(page.locator(".feed")).to_contain_text("The run is completed")
+        delays = page.evaluate("delays")
+    slow = statistics.quantiles(delays, n=100, method="inclusive")[-1]
+    verdict = _verdict(f"99% within {slow:.0f} ms", "250 ms", slow <= 250)
+    yield ["From `log()` to the page", *_spread(delays), verdict]
+
+
+def viewers(browser: Browser, root: Path, runs: int) -> Iterator[Line]:
+    project = Project(root / "viewers")
+    works = {"agents": "Four agents that stream, and their checks", "chain": "30,000 steps that do nothing"}
+    with project.dashboard() as url:
+        for flow, work in works.items():
+            timings = defaultdict(list)
+            for number in range(2 * runs):
+                pages, id = 5 * (number % 2), f"{flow}-{number}"
+                with contextlib.ExitStack() as stack:
+                    run = project.run(flow, id)
+                    for _ in range(pages):
+                        stack.enter_context(opened(browser, f"{url}#/runs/{id}")).evaluate(SHOWN, ".toolbar")
+                    timings[pages].append(1000 * project.finish(run))
+            slower = statistics.median(timings[5]) / statistics.median(timings[0]) - 1
+            yield [f"{work}: no viewer", *_spread(timings[0]), ""]
+            yield [f"{work}: five", *_spread(timings[5]), _verdict(f"{slower:+.1%}", "under 5%", slower < 0.05)]
+
+
+def _spread(ms: list[float]) -> Line:
+    return [f"{statistics.median(ms):,.0f} ms", f"{min(ms):,.0f} to {max(ms):,.0f} ms", len(ms)]
+
+
+def _verdict(measured: str, goal: str, met: bool) -> str:
+    return f"{measured} ({goal}: {'met' if met else '**not met**'})"
+
+
+def main() -> None:
+    parts = {each.__name__: each for each in (opening, scrolling, latency, viewers)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--only", choices=parts, action="append")
+    options = parser.parse_args()
+    program = shutil.which("chromium") or sys.exit("This needs `chromium` on PATH.")
+    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=OFFLINE)
+        print(tables.machine(tables.file_system(folder), ["segue", "starlette", "uvicorn"]))
+        print(f"Chromium {browser.version}, headless and with no GPU.", end="\n\n", flush=True)
+        lines = [line for name in options.only or parts for line in parts[name](browser, Path(folder), options.runs)]
+    print(tables.table("The dashboard", ["Work", "Median", "Range", "Readings", "Against the goal"], lines))
+
+
+if __name__ == "__main__":
+    main()
