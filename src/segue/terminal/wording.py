@@ -25,6 +25,7 @@ _PROGRAM = re.compile(r"""^'(?:/|[A-Za-z]:)[^']*[/\\]([^'/\\]+)'|^(?:[A-Za-z]:)?
 """An absolute path that starts a command: all of a quoted one, or the folders of a bare one."""
 _LOG_STYLES = {"warning": "yellow", "error": "red", "debug": "dim"}
 _PROGRESS = {"tool": "tool", "edit": "tool", "denied": "refused", "notice": "notice"}
+_FATES = {"queued": "to tell", "delivered": "told", "missed": "never told"}
 _CONVERSATIONS = {
     "continued": "the conversation goes on from where it was interrupted",
     "forked": "the conversation is forked at its last reused turn",
@@ -142,6 +143,8 @@ def body(event: Event, span: Span, *, verbose: bool = False) -> list[Line]:
             return said("focus", f"{event['score']:.0%}", 1, "dim")
         case "advice":
             return said("advice", event["text"], 6, "yellow")
+        case "message":
+            return said(_FATES[event["fate"]], event["text"], 6, "dim" if event["fate"] == "queued" else "yellow")
         case "retry":
             return said("retry", f"{span.name}: {error_text(event['error'])}", 4, "yellow")
         case "log" if verbose or event["level"] != "debug":
