@@ -17,6 +17,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+import psutil
 import tables
 from playwright.sync_api import Browser, Page, expect, sync_playwright
 
@@ -147,10 +148,24 @@ def viewers(browser: Browser, root: Path, runs: int) -> Iterator[Line]:
                     run = project.run(flow, id)
                     for _ in range(pages):
                         stack.enter_context(opened(browser, f"{url}#/runs/{id}")).evaluate(SHOWN, ".toolbar")
-                    timings[pages].append(1000 * project.finish(run))
+                    before, seconds = _processor_seconds(), project.finish(run)
+                    timings[pages].append(1000 * seconds)
+                    for who in ("server", "browser") if pages else ():
+                        timings[who].append((_processor_seconds()[who] - before[who]) / seconds)
             slower = statistics.median(timings[5]) / statistics.median(timings[0]) - 1
             yield [f"{work}: no viewer", *_spread(timings[0]), ""]
-            yield [f"{work}: five", *_spread(timings[5]), _verdict(f"{slower:+.1%}", "under 5%", slower < 0.05)]
+            shares = ", ".join(f"the {who} {statistics.median(timings[who]):.0%}" for who in ("server", "browser"))
+            verdict = _verdict(f"{slower:+.1%}", "under 5%", slower < 0.05)
+            yield [f"{work}: five", *_spread(timings[5]), f"{verdict}. Of a core, {shares}"]
+
+
+def _processor_seconds() -> dict[str, float]:
+    used = {"server": 0.0, "browser": 0.0}
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if who := "server" if "ui" in process.cmdline() else "browser" if "chrom" in process.name() else "":
+                used[who] += sum(process.cpu_times()[:2])
+    return used
 
 
 def _spread(ms: list[float]) -> Line:

@@ -47,6 +47,8 @@ def claim(journal: Journal, port: int | None, new_token: bool) -> Iterator[tuple
                 saved = _saved(project)
                 usual = saved.port if saved else _PORTS[zlib.crc32(project.name.encode()) % len(_PORTS)]
                 listener = stack.enter_context(_listen(port, usual))
+                # asyncio does this only for sockets of its own. Without it, each response waits 40 ms.
+                listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 token = saved.token if saved and not new_token else secrets.token_urlsafe(24)
                 address = Address(listener.getsockname()[1], token, os.getpid())
                 _save(project, address)

@@ -132,7 +132,9 @@ class Api:
 
     def start(self, goal: str, flags: Flags) -> Json:
         self._attendance.note(id := home.new_run_id("build"))  # It may ask before its page has opened.
-        return {"id": launching.start(launching.Goal(goal), flags=flags | {"id": id})}
+        launching.start(launching.Goal(goal), flags=flags | {"id": id})
+        steering.within(5, lambda: self._journal.last_seq(self._journal.run(id)))  # So that there is a page to show.
+        return {"id": id}
 
     def answer(self, run: str, question: str, value: Any) -> Json:
         steering.answer(self._journal, self._journal.run(run), question, value, by_person=True)

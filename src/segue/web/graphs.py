@@ -37,5 +37,6 @@ def _node(timeline: Timeline, node: Json, span: Span | None) -> Json:
     busiest = newest_work(span)
     row, inner = timeline.row(span), timeline.row(busiest)
     error = ((span.end or {}).get("error") or {}).get("message") or ""
-    doing = "" if busiest is span else inner["doing"] or inner["name"]
+    # A task's turn is named after it, which would say nothing new.
+    doing = inner["doing"] or ("" if inner["name"] in (row["name"], declared["title"]) else inner["name"])
     return declared | {"status": inner["status"], "row": row, "doing": doing or error[:200]}

@@ -8,11 +8,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from segue.control import runs
-from segue.core import questions
 from segue.core.journal import SEQ_BITS, Journal
 from segue.terminal.text import one_line
 from segue.web.timeline import Json, newest_work
-from segue.web.views import RunView
+from segue.web.views import RunView, answerable
 
 _KEPT_VIEWS = 40
 _NEEDS_PERSON = "(status = 'waiting' OR number IN (SELECT run FROM questions WHERE answer IS NULL))"
@@ -69,8 +68,8 @@ class Project:
 
     def _listed(self, id: str) -> Json:
         run = self.journal.run(id)
-        asked = questions.open_questions(self.journal, run)
-        row = runs.facts(self.journal, run) | {"asks": [one_line(each["text"].split("\n")[0]) for each in asked]}
+        row = runs.facts(self.journal, run)
+        row["asks"] = [one_line(each["text"].split("\n")[0]) for each in answerable(self.journal, run, row["status"])]
         if end := runs.ending(self.journal, run):
             about = (end.get("error") or {}).get("message") or end["reason"] or ""
             return row | {"steps": end["ran"] + end["reused"], "progress": None, "about": one_line(about)}

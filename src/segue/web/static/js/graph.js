@@ -35,7 +35,7 @@ function board(tasks) {
   const column = (name) => {
     const own = tasks.filter((task) => columnOf(task) === name);
     const cards = own.map((task) =>
-      card(task, task.needs.length > 0 && h("p.needs", `After ${task.needs.join(", ")}`)),
+      card(task, task.status === "pending" && task.needs.length > 0 && h("p.needs", `After ${task.needs.join(", ")}`)),
     );
     return (
       (name in COLUMNS || own.length > 0) &&

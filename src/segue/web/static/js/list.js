@@ -29,24 +29,29 @@ export class List {
     this.element.setAttribute("aria-activedescendant", "cursor");
     this.element.onclick = (event) => this.#click(event);
     this.element.onscroll = () => this.#scrolled();
-    new ResizeObserver(() => this.#cover()).observe(this.element);
+    new ResizeObserver(() => this.#resized()).observe(this.element);
   }
 
   refresh = serially(async () => {
     const { load, height } = this.#options;
     const count = Math.ceil((this.element.clientHeight || innerHeight) / height) + (this.following ? 1 : 2 * MARGIN);
     const page = await load(this.following ? "end" : Math.max(0, this.#inSight()[0] - MARGIN), count);
+    const grew = page.total !== this.#page.total;
     // A server that is still reading the run has too low a total, and believing it would lose the place.
     this.#page = { ...page, total: Math.max(page.total, page.loading ? this.#page.total : 0) };
     this.#draw();
-    if (this.following) this.element.scrollTop = this.element.scrollHeight;
-    this.#top = this.element.scrollTop;
+    if (this.following && grew) this.#toEnd();
   });
 
   /** For when its rows are about to be others. */
   rewind() {
     this.following = false;
-    this.#cursor = this.element.scrollTop = 0;
+    this.#cursor = this.#top = this.element.scrollTop = 0;
+  }
+
+  #toEnd() {
+    this.element.scrollTop = this.element.scrollHeight;
+    this.#top = this.element.scrollTop;
   }
 
   #scrolled() {
@@ -54,6 +59,11 @@ export class List {
     if (scrollTop === this.#top) return; // It was our own doing.
     this.#top = scrollTop;
     this.following = Boolean(this.#options.grows) && scrollHeight - scrollTop - clientHeight < 2;
+    this.#cover();
+  }
+
+  #resized() {
+    if (this.following) this.#toEnd();
     this.#cover();
   }
 
