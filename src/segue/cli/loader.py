@@ -39,13 +39,31 @@ def load_flow(path: Path, name: str | None) -> BaseFlow:
 
 
 def example(name: str) -> Path:
-    import importlib.resources
-
-    folder = Path(str(importlib.resources.files("segue_examples") / "hello.py")).parent
-    known = {each.stem: each for each in sorted(folder.iterdir()) if each.suffix in (".py", *GRAPHS)}
+    """With no name, list them and exit."""
+    known = {each.stem: each for each in sorted(examples_folder().iterdir()) if each.suffix in (".py", *GRAPHS)}
     if path := known.get(Path(name).stem.replace("-", "_")):
         return path
-    raise UsageError(f"There is no example called {name!r}. They are in {folder}:\n  " + "\n  ".join(known))
+    width = max(map(len, known))
+    listed = "\n".join(f"  {stem:{width}}  {_headline(path)}" for stem, path in known.items())
+    listed += f"\n\nRun one with `segue run example:NAME`; add --help for its flags. They are in {examples_folder()}"
+    if name:
+        raise UsageError(f"There is no example called {name!r}. These are the examples:\n{listed}")
+    print(listed)
+    raise SystemExit(0)
+
+
+def examples_folder() -> Path:
+    import importlib.resources
+
+    source = Path(__file__).parents[2]
+    if source.name == "src" and (own := source.with_name("examples")).is_dir():
+        return own  # An editable install has only a copy, which goes stale.
+    return Path(str(importlib.resources.files("segue_examples") / "hello.py")).parent
+
+
+def _headline(path: Path) -> str:
+    """The first line of its docstring or opening comment."""
+    return path.read_text(encoding="utf-8").partition("\n")[0].strip('"# ')
 
 
 def forbid_other_runs() -> None:
