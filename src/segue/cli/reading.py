@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ import click
 
 from segue.control.finding import every_journal, find_run
 from segue.control.runs import facts, state
+from segue.core.errors import UsageError
 from segue.core.journal import Event, Journal, RunRow
 from segue.terminal import text
 
@@ -44,17 +46,30 @@ def ls(everywhere: bool, limit: int, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("run_id", metavar="[RUN]", required=False)
+@click.argument("run_id", metavar="[RUN|FILE]", required=False)
 @click.argument("step", metavar="[STEP]", required=False)
 @click.option("--all", "everything", is_flag=True, help="Fold nothing.")
 @click.option("--json", "as_json", is_flag=True, help="The run's state and how it last ended, as one JSON object.")
-def show(run_id: str | None, step: str | None, everything: bool, as_json: bool) -> None:
-    """Show a run's steps and where it stands, or one step in full, by its id or name."""
+@click.option("--mermaid", is_flag=True, help="The graph, as a Mermaid flowchart.")
+def show(run_id: str | None, step: str | None, everything: bool, as_json: bool, mermaid: bool) -> None:
+    """Show a run's steps and where it stands, or one step in full, by its id or name. Or draw a graph's FILE."""
     from segue.core.recording import Recording
     from segue.terminal import show as pictures
+    from segue.terminal.mermaid import flowchart
 
+    if mermaid and (as_json or step):
+        raise UsageError("--mermaid draws a whole graph, so it takes neither --json nor a STEP. Leave one out.")
+    if run_id and _is_graph_file(run_id):
+        if step:
+            raise UsageError(f"{run_id} is a file, and only a run has steps. `segue ls` lists the runs.")
+        _show_file(run_id, everything, as_json, mermaid)
+        return
     with find_run(run_id) as (journal, run):
-        if as_json:
+        if mermaid:
+            if not (graphs := pictures.graphs_in(journal.events(run))):
+                raise UsageError(f"Run {run.id} has run no graph. To see its steps: segue show {run.id}")
+            click.echo(flowchart(graphs, journal.status(run)), nl=False)
+        elif as_json:
             click.echo(json.dumps(state(journal, run)))
         elif step is not None:
             # An id also finds a step that was dropped.
@@ -81,6 +96,38 @@ def logs(run_id: str | None, follow: bool, verbose: bool, as_json: bool) -> None
         interrupted = journal.status(journal.run(run.id)) == "interrupted"
     if interrupted:
         click.echo(f"Run {run.id} was interrupted: its process died. To go on: segue resume {run.id}", err=True)
+
+
+def _is_graph_file(target: str) -> bool:
+    """A run's id may end as a file's name does. The file wins if there is one."""
+    from segue.cli.loader import GRAPHS
+
+    if not target.lower().endswith(GRAPHS):
+        return target.startswith("example:")
+    with Journal.here(create=False) as journal:
+        return os.path.exists(target) or not journal.find(target)
+
+
+def _show_file(target: str, everything: bool, as_json: bool, mermaid: bool) -> None:
+    from segue.cli.loader import GRAPHS, split_target
+    from segue.patterns.graph import Graph
+    from segue.terminal.graph import Part, nodes_of
+    from segue.terminal.mermaid import flowchart
+    from segue.terminal.show import show_graph
+
+    path, _ = split_target(target)
+    if path.suffix.lower() not in GRAPHS:
+        raise UsageError(
+            f"{path.name} is no graph, so it has no shape until it runs. Try: segue run {target} --dry-run"
+        )
+    outline = Graph.load(path).outline()
+    graph = Part(text.one_line(path.name), nodes_of(outline))
+    if as_json:
+        click.echo(json.dumps({"nodes": outline}))
+    elif mermaid:
+        click.echo(flowchart([graph]), nl=False)
+    else:
+        show_graph(graph, sys.stdout, everything=everything)
 
 
 def _following(journal: Journal, run: RunRow) -> Iterator[Event]:

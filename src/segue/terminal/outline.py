@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from sys import maxsize as ALL
 from textwrap import wrap
 
-from segue.terminal.text import Line, clean, dotted, one_line
+from segue.terminal.graph import Node, nodes_of
+from segue.terminal.lanes import margins
+from segue.terminal.text import Line, clean, dotted, mark, one_line
 from segue.terminal.tree import BRANCHES, Span
 from segue.terminal.wording import error_text
 
@@ -25,6 +28,8 @@ class Detail:
     """The lines of streamed text and activity under a running step."""
     compact: bool = False
     """Whether a branch and the one step that it is running share a row."""
+    edges: bool = False
+    """Whether a graph is drawn with its edges, and with the nodes that did not run."""
 
 
 @dataclass(frozen=True)
@@ -39,12 +44,16 @@ class Row:
 
 
 def outline(root: Span, details: Sequence[Detail], height: int, width: int) -> Iterator[Row]:
+    return fitting(lambda detail: rows(root, detail, width), details, height)
+
+
+def fitting(rows_at: Callable[[Detail], Iterator[Row]], details: Sequence[Detail], height: int) -> Iterator[Row]:
     """The rows at the first of `details` that fits, else at the last. Rows are made only when asked for."""
     for detail in details[:-1]:
-        tried = list(islice(rows(root, detail, width), height + 1))
+        tried = list(islice(rows_at(detail), height + 1))
         if len(tried) <= height:
             return iter(tried)
-    return rows(root, details[-1], width)
+    return rows_at(details[-1])
 
 
 def rows(root: Span, detail: Detail, width: int) -> Iterator[Row]:
@@ -53,6 +62,9 @@ def rows(root: Span, detail: Detail, width: int) -> Iterator[Row]:
 
 
 def _children(parent: Span, detail: Detail, guide: str, depth: int, width: int) -> Iterator[Row]:
+    if detail.edges and parent.kind == "graph":
+        yield from graph_rows(nodes_of(parent.start["nodes"], parent), detail, guide, depth, width)
+        return
     done = _last(parent.finished, detail.finished) + _last(parent.troubled, detail.troubled)
     done.sort(key=lambda span: span.start["seq"])
     left = len(done) + len(parent.running)
@@ -71,6 +83,65 @@ def _children(parent: Span, detail: Detail, guide: str, depth: int, width: int) 
             yield from _children(span, detail, below, depth + 1, width)
         for note in _notes(span, detail.text, width - len(below) - 2):
             yield Row(below + "  ", note=note)
+
+
+def graph_rows(nodes: list[Node], detail: Detail, guide: str, depth: int, width: int) -> Iterator[Row]:
+    drawn = list(margins(nodes, most=max((width - len(guide)) // 8, 1)))
+    shown = _worth_showing(nodes, detail)
+    room = max((len(drawn[at].beside) for at in shown), default=0) + 1
+    for is_shown, stretch in groupby(range(len(nodes)), shown.__contains__):
+        places = list(stretch)
+        if not is_shown:
+            left_out = _left_out([nodes[at] for at in places])
+            yield Row(guide + drawn[places[-1]].below.ljust(room - 1) + " ", note=[(left_out, "dim")])
+            continue
+        for node, margin in ((nodes[at], drawn[at]) for at in places):
+            below = guide + margin.below.ljust(room) + "  "
+            row, inside = _node_rows(node, guide + margin.beside.ljust(room), below, detail, depth, width)
+            yield row
+            if margin.undrawn:
+                inside = chain([Row(below, note=[(f"after {', '.join(margin.undrawn[:30])}", "dim")])], inside)
+            if first := next(inside, Row(below, note=[]) if margin.touches_next else None):
+                yield from chain([first], inside)
+
+
+def _node_rows(node: Node, head: str, below: str, detail: Detail, depth: int, width: int) -> tuple[Row, Iterator[Row]]:
+    """Its own row, and those under it. A node that is one step shares that step's row."""
+    span, lead = node.span, ""
+    if span and not node.parts and len(steps := span.children) == 1 and not span.own_error:
+        span, lead = (steps[0], node.id) if steps[0].status == span.status else (span, "")
+
+    def inside() -> Iterator[Row]:
+        parts = node.parts[-max(detail.finished // 3, 1) :] if node.kind == "loop" else node.parts
+        for part in parts:
+            yield Row(
+                below, note=[(part.label, "dim" if part.untaken else "bold"), ("  not taken" * part.untaken, "dim")]
+            )
+            yield from graph_rows(part.nodes, detail, below, depth + 1, width)
+        if span and not node.parts:
+            yield from _children(span, detail, below, depth + 1, width)
+        if span:
+            yield from (Row(below, note=note) for note in _notes(span, 0, width))
+
+    unstarted = [mark("unstarted"), (node.id, ""), (f"  {node.kind}", "dim")]
+    return Row(head, span, None if span else unstarted, lead), inside()
+
+
+def _worth_showing(nodes: list[Node], detail: Detail) -> set[int]:
+    """The places of the first nodes, the last, and those that failed or have not ended."""
+    places = range(len(nodes))
+    if len(nodes) <= 3 * detail.finished:
+        return set(places)
+    fine = ("completed", "reused", "skipped")
+    troubled = [
+        at for at, node in enumerate(nodes) if node.span and (node.span.troubled or node.span.status not in fine)
+    ]
+    return {*places[: detail.finished], *places[-detail.finished :], *troubled}
+
+
+def _left_out(nodes: list[Node]) -> str:
+    statuses = Counter(node.span.status for node in nodes if node.span)
+    return dotted(f"… {len(nodes):,} more", *(f"{number:,} {status}" for status, number in statuses.items()))
 
 
 def _last(spans: list[Span], number: int) -> list[Span]:

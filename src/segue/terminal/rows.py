@@ -9,7 +9,7 @@ from segue.terminal.outline import Row
 from segue.terminal.paint import crop, width_of
 from segue.terminal.text import Line, dotted, duration, mark, one_line
 from segue.terminal.tree import BRANCHES, STEPS, Span
-from segue.terminal.wording import facts, failures, progress, symbol, title
+from segue.terminal.wording import UNTIMED, facts, failures, progress, symbol, title
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Layout:
         state = symbol(span) if span.end else mark("waiting") if span.asking else self.open_mark
         gauge = self._gauge(span)
         room = max(room - len(row.guide) - 2 - width_of(gauge), 8)
-        style = "dim" if span.status == "reused" else "" if span.kind in STEPS | BRANCHES else "bold"
+        style = "dim" if span.status in UNTIMED else "" if span.kind in STEPS | BRANCHES else "bold"
         name: Line = [(title(span), style)]
         if row.lead:
             name = [(one_line(row.lead, max(room // 2, 8)), ""), (" › ", "dim"), *name]
@@ -60,7 +60,7 @@ class Layout:
         return [("  " + "━" * full, "cyan"), ("─" * (cells - full), "dim"), *numbers]
 
     def _columns(self, span: Span) -> str:
-        elapsed = "" if span.status == "reused" else duration(span.seconds(self.now))
+        elapsed = "" if span.status in UNTIMED else duration(span.seconds(self.now))
         if not self.usage or self.width < 70:
             return f"{elapsed:>8}"
         if not (span.tokens or span.usd):

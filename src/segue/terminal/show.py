@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
 from typing import TextIO
 
 from segue.core.errors import UsageError
-from segue.terminal.outline import Detail, outline
+from segue.terminal.graph import Part, nodes_of
+from segue.terminal.outline import Detail, Row, fitting, graph_rows, rows
 from segue.terminal.paint import Painter
 from segue.terminal.rows import Layout
 from segue.terminal.summary import error_lines, summary
@@ -16,12 +19,13 @@ from segue.terminal.tree import Span, Tree
 from segue.terminal.wording import body, headline, title
 
 _ROWS = 150
+_WHOLE = Detail(edges=True)
 _FOLDED = (
-    Detail(),
-    Detail(finished=30),
-    Detail(finished=10),
-    Detail(finished=10, depth=2),
-    Detail(finished=5, depth=1),
+    _WHOLE,
+    replace(_WHOLE, finished=30),
+    replace(_WHOLE, finished=10),
+    replace(_WHOLE, finished=10, depth=2),
+    replace(_WHOLE, finished=5, depth=1),
 )
 
 
@@ -42,15 +46,43 @@ def show(events: Iterable[Event], status: str, stream: TextIO, *, everything: bo
     write(stream, painter.lines([*lines, [], *summary(_ending(tree, status, now, closed), shown=True)]))
 
 
+def show_graph(graph: Part, stream: TextIO, *, everything: bool = False) -> None:
+    """Write a graph that has not run."""
+    painter = Painter(stream)
+    width = painter.size[0]
+    shown, is_whole = _fitted(lambda detail: graph_rows(graph.nodes, detail, "", 1, width), everything)
+    lines = [[(graph.label, "bold")], *map(Layout(width, 0).draw, shown)]
+    write(
+        stream,
+        painter.lines(lines if is_whole else [*lines, [("Some nodes are folded. Add --all to see them.", "dim")]]),
+    )
+
+
+def graphs_in(events: Iterable[Event]) -> list[Part]:
+    """Those that the latest attempt ran."""
+    tree = Tree()
+    for event in events:
+        tree.apply(event)
+    spans = [tree.root]
+    for span in spans:  # It grows.
+        spans += span.children
+    return [Part(each.name, nodes_of(each.start["nodes"], each)) for each in spans if each.kind == "graph"]
+
+
+def _fitted(rows_at: Callable[[Detail], Iterator[Row]], everything: bool) -> tuple[list[Row], bool]:
+    """The rows, and whether none are folded."""
+    shown = list(fitting(rows_at, [_WHOLE] if everything else _FOLDED, _ROWS))
+    return shown, everything or shown == list(islice(rows_at(_WHOLE), len(shown) + 1))
+
+
 def _picture(root: Span, status: str, now: float, width: int, everything: bool) -> list[Line]:
-    rows = list(outline(root, [Detail()] if everything else _FOLDED, _ROWS, width))
-    ids = [str((row.span and row.span.step_id) or "") for row in rows]
+    shown, is_whole = _fitted(lambda detail: rows(root, detail, width), everything)
+    ids = [str((row.span and row.span.step_id) or "") for row in shown]
     margin = max(2, *map(len, ids))
     open_mark = mark("running" if status == "running" else "interrupted")
     layout = Layout(width - margin - 2, now, open_mark, usage=bool(root.tokens))
-    lines = [[(f"{id:>{margin}}  ", "dim"), *layout.draw(row)] for id, row in zip(ids, rows, strict=True)]
-    spans = [row.span for row in rows if row.span]
-    if sum(span.children_done + len(span.running) for span in spans) >= len(spans):
+    lines = [[(f"{id:>{margin}}  ", "dim"), *layout.draw(row)] for id, row in zip(ids, shown, strict=True)]
+    if not is_whole:
         lines.append([(f"{'':{margin}}  Some steps are folded. Add --all to see them.", "dim")])
     return lines
 

@@ -23,6 +23,7 @@ MARKS = {
     "partial": ("!", "yellow"),
     "waiting": ("?", "yellow"),
     "skipped": ("–", "dim"),
+    "unstarted": ("○", "dim"),
 }
 
 _UNSAFE = re.compile(
@@ -32,7 +33,7 @@ _UNSAFE = re.compile(
     r"|[\x00-\x08\x0b-\x1f\x7f-\x9f]"
     r"|[\u2028-\u202e\u2066-\u2069\ud800-\udfff]"  # these reorder a line, or cannot be encoded
 )
-_ASCII = str.maketrans("▸✓↺✗■│├└━─·›…⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏", ">+=x#||`#-->~-\\|/-\\|/-/")
+_ASCII = str.maketrans("●┤┼┴╰╯○–▸✓↺✗■│├└━─·›…⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏", "*|+^`'o->+=x#||`#-->~-\\|/-\\|/-/")
 
 
 def clean(text: str) -> str:

@@ -11,6 +11,8 @@ from segue.terminal.text import Event, one_line, usage_of
 STEPS = frozenset({"step", "command", "agent"})
 BRANCHES = frozenset({"branch", "node", "stage"})
 TAIL = 1000
+_ONE_PARALLEL = frozenset({"pipeline", "verify"})
+"""Patterns that hold one `parallel` and nothing else. It would be a level that says nothing, so they take its place."""
 
 
 @dataclass(slots=True, eq=False)
@@ -29,6 +31,8 @@ class Span:
     finished: list[Span] = field(default_factory=list)
     troubled: list[Span] = field(default_factory=list)
     """Children that did not complete, or hold something that failed. They are not in `finished`."""
+    total: int = 0
+    """How many units it said to expect."""
     units: int = 0
     """Its progress: children that completed or failed. In a phase, a parallel counts as its branches."""
     children_done: int = 0
@@ -52,6 +56,7 @@ class Span:
     fallback: str = ""
     """The agent that has taken a turn over."""
     focus: float = 1.0
+    worker: str = ""
 
     @property
     def status(self) -> str:
@@ -61,6 +66,11 @@ class Span:
         if self.end["status"] == "completed" and (self.kept or (self.reused and not self.ran)):
             return "reused"
         return str(self.end["status"])
+
+    @property
+    def children(self) -> list[Span]:
+        """Those that it remembers, in the order that they started."""
+        return sorted([*self.finished, *self.troubled, *self.running.values()], key=lambda span: span.start["seq"])
 
     @property
     def kept(self) -> bool:
@@ -81,7 +91,9 @@ class Span:
     def own_error(self) -> Event | None:
         """Its error, unless that only passed through on the way up from a child."""
         error = self.end.get("error") if self.end else None
-        return error if error and error.get("message") != self.child_error else None
+        if not error or (self.children_failed and error.get("code") in ("stage_failed", "graph_failed")):
+            return None
+        return error if error.get("message") != self.child_error else None
 
     @property
     def usage(self) -> Usage:
@@ -124,27 +136,36 @@ class Tree:
         span = self._open.get(event.get("span_id"), self.root)
         if edge == "done" and kind == span.kind:
             self._finish(span, event)
+        elif edge == "done":  # Of a `parallel` whose place was taken.
+            self._open.pop(event.get("span_id"), None)
         else:
             self._note(span, event)
         return span
 
     def _start(self, kind: str, event: Event) -> Span:
         span = Span(kind, one_line(event.get("name") or kind), event)
+        span.total = event.get("total") or event.get("planned") or 0
         if kind == "run":
             self.root, self.stopping, self.plan, self.marks, self._open = span, "", None, {}, {}
             return span
         span.parent = parent = self._open.get(event.get("parent_id"), self.root)
+        if kind == "parallel" and (parent.kind in _ONE_PARALLEL or event.get("total") == 0):
+            self._open[event["span_id"]], parent.total = parent, span.total or parent.total
+            return parent
         span.branch = parent.branch
         if kind in BRANCHES:
             span.branch = f"{parent.branch} › {one_line(span.name, 48)}".removeprefix(" › ")
-        self._open[event["span_id"]] = parent.running[event["span_id"]] = span
+        self._open[event["span_id"]] = span
+        if not event.get("minor"):
+            parent.running[event["span_id"]] = span
         return span
 
     def _finish(self, span: Span, event: Event) -> None:
         span.end, span.text, span.activity, span.cooldown = event, "", "", None
         if (parent := span.parent) is None:
             return
-        del self._open[event["span_id"]], parent.running[event["span_id"]]
+        del self._open[event["span_id"]]
+        parent.running.pop(event["span_id"], None)
         # A spawned branch may outlive the phase that opened it, and must stay in sight.
         for id in list(span.running):
             child = parent.running[id] = span.running.pop(id)
@@ -197,6 +218,9 @@ class Tree:
                 span.activity = one_line(event["reason"]) if span.cooldown else ""
             case "fallback", _:
                 span.fallback, span.cooldown, span.text = event["to"], None, ""
+            case "worker", _:
+                span.worker = "" if event["state"] == "lost" else event["worker"] or ""
+                span.activity = f"Queued: {event['reason']}" if event["state"] == "queued" else ""
             case "focus", _:
                 span.focus = event["score"]
             case "budget", _ if event["name"] == "the run":

@@ -23,6 +23,8 @@ from segue.terminal.tree import Span, activity
 
 _PROGRAM = re.compile(r"""^'(?:/|[A-Za-z]:)[^']*[/\\]([^'/\\]+)'|^(?:[A-Za-z]:)?/[^\s;&|<>]*/(?=\S)""")
 """An absolute path that starts a command: all of a quoted one, or the folders of a bare one."""
+UNTIMED = ("reused", "skipped")
+"""Statuses under which no work was done, so that a time would mislead."""
 _LOG_STYLES = {"warning": "yellow", "error": "red", "debug": "dim"}
 _PROGRESS = {"tool": "tool", "edit": "tool", "denied": "refused", "notice": "notice"}
 _FATES = {"queued": "to tell", "delivered": "told", "missed": "never told"}
@@ -30,6 +32,11 @@ _CONVERSATIONS = {
     "continued": "the conversation goes on from where it was interrupted",
     "forked": "the conversation is forked at its last reused turn",
     "rebuilt": "the conversation is rebuilt from the journal's transcript",
+}
+_WORKERS = {
+    "queued": "It is queued: {reason}",
+    "attached": "{worker} has gone on with it meanwhile",
+    "lost": "{worker} is lost, so another takes over",
 }
 _SIGNALS = {
     "scope": "It keeps writing outside its scope",
@@ -52,6 +59,7 @@ def facts(span: Span) -> str:
     return dotted(
         agent and one_line(model if model and model.startswith(agent) else f"{agent} {model or ''}"),
         span.fallback and f"in place of {one_line(start['agent'])}" if start.get("agent") != agent else None,
+        span.worker and f"on {one_line(span.worker)}",
         f"focus {span.focus:.0%}" if span.focus <= 0.5 and not end else None,
         "continued" if start.get("continued") else None,
         f"until {moment(start['until'])}" if start.get("until") and not end else None,
@@ -66,8 +74,7 @@ def facts(span: Span) -> str:
 
 def progress(span: Span) -> tuple[int, int] | None:
     """How many children are done, of how many, for a group that said how many to expect."""
-    total = span.start.get("total") or span.start.get("planned")
-    return (span.units, max(total, span.units)) if total else None
+    return (span.units, max(span.total, span.units)) if span.total else None
 
 
 def failures(span: Span) -> str:
@@ -82,7 +89,7 @@ def headline(span: Span, name: str = "") -> Line:
         steps and (f"{steps[0]:,}/{steps[1]:,}" if end else f"{steps[1]:,} to do"),
         failures(span),
         facts(span),
-        duration(span.seconds(0)) if end and span.status != "reused" else None,
+        duration(span.seconds(0)) if end and span.status not in UNTIMED else None,
         str(span.usage) if span.tokens or span.usd else None,
         saved and f"saved {saved}",
     )
@@ -141,6 +148,9 @@ def body(event: Event, span: Span, *, verbose: bool = False) -> list[Line]:
             return said("focus", f"{_SIGNALS.get(event['signal'], 'It has lost focus')}, so {action}", 2, "yellow")
         case "focus" if verbose:
             return said("focus", f"{event['score']:.0%}", 1, "dim")
+        case "worker" if event["state"] != "working":
+            text = _WORKERS[event["state"]].format_map(event)
+            return said("worker", text, 2, "dim" if event["state"] == "attached" else "yellow")
         case "advice":
             return said("advice", event["text"], 6, "yellow")
         case "message":
