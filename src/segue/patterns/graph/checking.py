@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from segue import UsageError, agent
-from segue.extend import Shape, durable
+from segue.extend import Shape, durable, is_async
 from segue.patterns.common import as_text, suggestion
 from segue.patterns.documents import Place
 from segue.patterns.graph import keys, templates
@@ -41,7 +41,9 @@ class Checker:
         self._library, self._where = library, where
         self._problems: list[str] = []
         self._tried: set[str] = set()
+        self._calls: dict[tuple[int, bool], Call] = {}
         self._count = 0
+        self.needs_async = False
 
     def check(self, document: Any) -> Plan:
         plan = None
@@ -122,7 +124,9 @@ class Checker:
         except (UsageError, ValueError) as error:
             raise _Problem(at, str(error)) from None
         inputs = node.action.arguments if isinstance(node.action, Call) else node.action
-        names = [each.name for each in templates.references(inputs)]
+        for key in written.keys() & {"instructions", "cwd", "scope", "model"}:
+            node.filled[key] = self._parse(written[key], (*place, key), scope)
+        names = [each.name for each in templates.references([inputs, node.filled])]
         names += [name for plan in node.plans.values() for name in plan.outer]
         own = {node.id, *(each.id for each in node.plans[""].nodes)} if kind == "loop" else ()
         node.uses |= {name: None for name in names if name not in own and name in scope}
@@ -197,7 +201,8 @@ class Checker:
 
     def _bind(self, function: Callable[..., Any], readonly: bool, node: Node, place: Place, scope: Scope) -> Call:
         """Each parameter gets its template in `with`, or else the value of its own name."""
-        parameters, title = inspect.signature(function).parameters, getattr(function, "__name__", "the function")
+        unbound = self._unbound(function, readonly)
+        parameters, title = unbound.parameters, getattr(function, "__name__", "the function")
         given: dict[str, Any] = self._parse(node.options.get("with", {}), (*place, "with"), scope)
         named = {
             name: each for name, each in parameters.items() if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
@@ -215,7 +220,14 @@ class Checker:
                     f"`{title}` takes `{name}`, which is no other node. {suggestion(name, scope, False)} "
                     f'Rename it, or give it under `with`, as in {name}: "{{input}}".'.replace("  ", " ")
                 )
-        return Call(function, parameters, durable(function, readonly), given)
+        self.needs_async |= is_async(function)
+        return Call(function, parameters, unbound.durable, given)
+
+    def _unbound(self, function: Callable[..., Any], readonly: bool) -> Call:
+        """Nodes share it, so that a function's signature, code and types are read once, and not once a node."""
+        if (key := (id(function), readonly)) not in self._calls:
+            self._calls[key] = Call(function, inspect.signature(function).parameters, durable(function, readonly), {})
+        return self._calls[key]
 
     def _parse(self, written: Any, place: Place, scope: Scope) -> Any:
         parsed = templates.parse(written, scope)
