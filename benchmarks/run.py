@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import files
+import graphs
 import tables
 import workload
 from processes import FLOOR, HERE, Broken, Contender, TooSlow, execute, new_folder, report, restore
@@ -168,7 +169,7 @@ def main() -> None:
     rows = {"chain": Bench.chain, "fan-out": Bench.fan_out, "resume": Bench.resume, "process": Bench.process}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--quick", action="store_true", help="small sizes, sync peers, one reading and no verdicts")
-    parser.add_argument("--only", choices=[*rows, "files"], help="measure one row; `files` runs only if named")
+    parser.add_argument("--only", choices=[*rows, "graph", "files"], help="measure one row; `files` runs only if named")
     parser.add_argument("--cap", type=float, default=30, help="seconds allowed to one process (default: 30)")
     options = parser.parse_args()
     if options.only == "files":
@@ -181,6 +182,9 @@ def main() -> None:
     peers = [peer for peer in PEERS if not (options.quick and peer.form.endswith("async"))]
     contenders = [*SEGUE, *peers, FLOOR]
     print(tables.machine(disk), end="\n\n")
+    if options.only == "graph":
+        graphs.main(options.quick, options.cap)
+        return
     audits = {contender: audit(contender) for contender in contenders}
     print(tables.durability(audits, AUDITED_STEPS), end="\n\n", flush=True)
     bench = Bench(contenders, 10 if options.quick else 1, 1 if options.quick else 5, options.cap, audits)
@@ -189,6 +193,8 @@ def main() -> None:
         measured += (new := rows[name](bench))
         print(file=sys.stderr)
         print(*(tables.results(row) for row in new), sep="\n\n", end="\n\n", flush=True)
+    if not options.only:
+        graphs.main(options.quick, options.cap)
     if not options.quick:
         print(tables.goals(measured))
 
