@@ -206,6 +206,48 @@ def test_a_replay_shows_what_has_changed_and_nothing_else(replayed, old, new, sa
     assert message.count("\n\n") - 1 == 1 + message.count("in the branch y"), message
 
 
+GUARDED = """\
+from segue import agent, ask, flow, gate, parallel, sh, step
+
+@step(once="announce")
+def announce() -> None: ...
+
+def share(count):
+    return 6 // count
+
+@flow
+def main():
+    parallel(share, [0, 1], errors="collect")
+    gate("true", protect=["tests/**"])
+    ask("Deploy?", bool); sh("echo deploy")
+    announce()
+"""
+
+
+@posix_only
+def test_a_replay_misses_no_safeguard_and_no_new_failure(here, project):
+    def replayed(old="", new=""):
+        (here / "flow.py").write_text(GUARDED.replace(old, new))
+        return replay(runpy.run_path(str(here / "flow.py"))["main"], project.root / "r.segue")
+
+    project.repository().write(GUARDED, header="")
+    project.run(expect=4)
+    project.segue("answer", "r", "yes", "--resume", expect=3)
+    project.segue("export", "r", "-o", project.root / "r.segue")
+    assert replayed().status == "partial"
+    question = 'ask("Deploy?", bool)'
+    for old, new, said in [
+        ("// count", "// (count * 0)", "Now fails: 1, with ZeroDivisionError"),
+        ("// count", "+ count", "No longer fails: 0"),
+        (', protect=["tests/**"]', "", "No longer reached: the step 'protected files'"),
+        (question, "pass", "No longer reached: the step 'Deploy"),
+        (f'{question}; sh("echo deploy")', f'sh("echo deploy"); {question}', "Comes after other steps .* 'Deploy"),
+        ("    announce()", "", "No longer reached: the step 'announce'"),
+    ]:
+        with pytest.raises(AssertionError, match=said):
+            replayed(old, new)
+
+
 def test_a_replay_refuses_what_is_not_that_flows_run(exported, here):
     with pytest.raises(UsageError, match="is a run of `main`"):
         replay(plan_and_patch, exported)

@@ -22,6 +22,7 @@ from segue.core.work import Work
 
 Inputs = dict[str, str]
 _NOUNS = {"agent": "turn", "command": "command", "step": "step"}
+_PROTECTION = "segue: protected files"
 
 
 class _Change(NamedTuple):
@@ -53,7 +54,7 @@ class Playback(Replay):
             if same := [each for each in left if self._unmatched[each] == inputs]:
                 record = min(same, key=lambda each: (each in self._borrowed, each.key != key))
                 del self._unmatched[record]
-                if work.kind == "agent" and record.key.partition(".")[0] != key.partition(".")[0]:
+                if _matters(record, inputs) and record.key.partition(".")[0] != key.partition(".")[0]:
                     self._out_of_order.append(f"Comes after other steps than it did: {_title(record)}")
                 return record
             if work.harmless:
@@ -82,10 +83,10 @@ class Playback(Replay):
     def differences(self, finished: bool) -> list[str]:
         """Unless the flow `finished`, there is no telling which of the other steps it would have reached."""
         found = [self._explain(change) for change in self._changes.values()]
-        left = [each for each in self._unmatched if each not in self._borrowed]
+        left = [each for each, inputs in self._unmatched.items() if _matters(each, inputs)]
         verdict = "No longer reached" if finished else "Not reached before the replay had to end"
         if finished or found:
-            found += [f"{verdict}: {_title(each)}" for each in left if each.costly or each.kind == "command"]
+            found += [f"{verdict}: {_title(each)}" for each in left if each not in self._borrowed]
         return found or self._out_of_order  # Any other change moves the steps after it.
 
     def _borrow(self, left: list[Record], name: str, inputs: Inputs, named: bool) -> Record | None:
@@ -113,6 +114,11 @@ class Playback(Replay):
             for name, value in json.loads(inputs).items()
             if name not in ignored
         }
+
+
+def _matters(record: Record, inputs: Inputs) -> bool:
+    """All do but reading functions, the flow's or Segue's, which just run. The check of `protect` is a safeguard."""
+    return record.mode != "read" or inputs.get("step") in (None, _PROTECTION)
 
 
 def _diff(old: Inputs, new: Inputs) -> Iterator[str]:
