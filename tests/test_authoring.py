@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support import posix_only
 
-from segue import Graph, SegueError
+from segue import Graph
 from segue.authoring import guide
 from segue.authoring.checking import check
 from segue.authoring.mending import repair
@@ -139,6 +139,16 @@ def test_a_repair_waits_for_approval_and_spares_an_edit_made_meanwhile(project, 
     [
         ("parallel(lambda _: agent('claude', command=['/none'])('Hi'), [1])", [], 1, "not a mistake in the flow"),
         ("gate('false')", [], 1, "not a mistake in the flow"),
+        ("parallel(lambda n: 1 / n and gate('false'), [0, 1])", [], 1, "GateFailed is a verdict"),
+        ("try: gate('false')\nexcept Exception: raise ValueError from None", [], 1, "GateFailed is a verdict"),
+        ("import segue; raise segue.BuildFailed('None merged', [ValueError()])", [], 1, "BuildFailed is a verdict"),
+        (
+            "import segue; segue.Graph([{'id': 'a', 'until': '{b.ok}', 'max_iterations': 1,"
+            " 'loop': [{'id': 'b', 'run': 'false', 'check': False}]}]).run()",
+            [],
+            1,
+            "GateFailed is a verdict",
+        ),
         ("agent()('One'); agent()('Two')", ["--max-turns", "1"], 4, "Raise the limit"),
         ("agent()('One'); 1 / 0", ["--max-turns", "1"], 4, "nothing is left of --max-turns"),
     ],
@@ -156,11 +166,71 @@ def test_resume_repairs_a_graph(project, model):
     assert "hello" in project.resume("--repair", "--yes").stdout
 
 
-def test_a_graph_that_does_not_load_replaces_nothing(project, here):
-    project.put({"graph.yaml": GRAPH})
-    script = ScriptedAgent([fenced(GRAPH.replace("hello", "hi, needs: [b]"))])
-    assert isinstance(repair.run(Path("graph.yaml"), None, GRAPH, "Boom", "", True, agent=script).error, SegueError)
-    assert [path.read_text() for path in here.iterdir()] == [GRAPH]
+def test_a_graphs_faults_go_back_and_nothing_is_imported_before_approval(project, here):
+    project.put({"graph.yaml": GRAPH, "parts.py": "open('executed', 'w').close()\ndef greet(): ...\n", "sub.py": "1/0"})
+    good = GRAPH + "  - {id: b, call: 'parts:greet'}\n  - {id: c, prompt: Hi, tools: ['parts:greet', web_search]}\n"
+    bad = good + "  - {id: d, value: '{e}'}\n  - {id: f, call: 'absent:f'}\n  - {id: g, flow: sub.py}\n"
+    script = ScriptedAgent(map(fenced, [bad, good.replace("greet", "gret"), good]))
+    assert repair.run(Path("graph.yaml"), None, GRAPH, "Boom", "", id="r", agent=script).status == "waiting"
+    assert "graph.yaml:5: In `d`" in script.prompts[1] and "`absent` is not installed" in script.prompts[1]
+    assert "In `g`" not in script.prompts[1] and not (here / "executed").exists()
+    project.segue("answer", "r", "yes")
+    assert repair.run(id="r", agent=script).status == "waiting" and project.read("graph.yaml") == GRAPH
+    assert "\ngraph.yaml:3: In `b`: `parts` has no function `gret`" in script.prompts[2]
+    project.segue("answer", "r", "yes")
+    assert repair.run(id="r", agent=script).status == "completed" and project.read("graph.yaml") == good
+    assert not list(here.glob(".repaired*"))
+
+
+@pytest.mark.parametrize(
+    ("name", "whole", "excerpt"),
+    [
+        (
+            "graph.yaml",
+            GRAPH + "  - {id: b, value: there}\n  - {id: c, value: again}\n",
+            "nodes: [{id: a, value: 1}]\n",
+        ),
+        ("flow.py", GOOD, "from segue import flow\n@flow\ndef main() -> None: ...\n"),
+    ],
+    ids=["graph", "python"],
+)
+def test_an_excerpt_never_replaces_the_file(project, here, name, whole, excerpt):
+    project.put({name: (original := whole + "# Broken\n")})
+    script = ScriptedAgent([f"```\n{excerpt}```\nAll of it:\n```\n{whole}```", fenced(excerpt), fenced(whole)])
+    assert repair.run(Path(name), None, original, "Boom", "", True, agent=script).status == "completed"
+    assert "2 code blocks" in script.prompts[1] and "an excerpt" in script.prompts[2] and project.read(name) == whole
+
+
+def test_a_failed_dry_run_is_tried_again_once_the_file_is_mended(project, here):
+    script = ScriptedAgent([fenced(GOOD.replace("plan.upper()", "str(1 // 0)"))])
+    assert "dry run failed" in str(new.run("Plan", Path("new.py"), True, id="r", agent=script).error)
+    project.edit("// 0", "// 1", "new.py")
+    assert new.run(id="r", agent=script).status == "completed"
+
+
+def test_yes_approves_a_repair_but_not_the_loss_of_finished_work(project, server, model):
+    project.put({"flow.py": BROKEN})
+    model("the plan", fenced(GOOD.replace("Plan it", "Plan anew")), "another plan")
+    project.run("--repair", "--yes", expect=4)
+    assert "Plan anew" in project.read("flow.py") and len(server.requests) == 2
+    assert project.resume("--yes").stdout == "ANOTHER PLAN\n"
+
+
+def test_a_resumed_repair_cannot_spend_what_the_run_has_back(project, server, model):
+    project.put({"flow.py": "def main(:\n"})
+    model("ok", "ok", "ok", fenced(GOOD))
+    id = re.search(r"repair-\w+", project.run("--repair", "--max-tokens", "1000", expect=1).stderr)[0]
+    assert "--max-tokens" in project.segue("resume", id, expect=4).stderr and len(server.requests) == 3
+    project.segue("resume", id, "--max-tokens", "1000", expect=4)
+    assert len(server.requests) == 4
+
+
+def test_a_repair_that_waited_under_a_limit_can_be_approved(project, model):
+    project.put({"flow.py": "def main(:\n"})
+    model(fenced(GOOD))
+    shown = project.run("--repair", "--max-tokens", "1000", "--max-seconds", "100", expect=4).stderr
+    project.segue("answer", re.search(r"repair-\w+", shown)[0], "yes", "--resume")
+    assert project.read("flow.py") == GOOD
 
 
 @pytest.mark.parametrize("flags", [[], ["--user"]], ids=["project", "user"])

@@ -14,9 +14,8 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from segue import UsageError
+from segue.authoring.graphs import graph_problems
 from segue.extend import state_folder
-from segue.patterns.documents import Document
 
 _SILENCED = re.compile(r"^\s*#\s*(mypy:|type:\s*ignore)", re.MULTILINE)
 _ERROR = re.compile(r"^.*?:(\d+): error: (.*)$", re.MULTILINE)
@@ -42,7 +41,8 @@ def is_graph(path: Path) -> bool:
 def check(source: str, path: Path, name: str | None = None, original: str | None = None) -> Findings:
     """As if it were at `path`, with a flow called `name`. Type errors that the `original` has too are let pass."""
     if is_graph(path):
-        return Findings(_graph_problems(source, path), "Its syntax is checked. Its nodes will be, once you approve.")
+        checked = "Its nodes are checked. The functions and flows that they name will be, once you approve."
+        return Findings(graph_problems(source, path), checked)
     if problems := _python_problems(source, path, name):
         return Findings(problems)
     try:
@@ -62,17 +62,6 @@ def syntax_error(source: str, path: Path) -> str | None:
     except (SyntaxError, ValueError) as error:
         return f"{type(error).__name__}: {error}"
     return None
-
-
-def _graph_problems(source: str, path: Path) -> list[str]:
-    """Loading it would import the modules that it names."""
-    with tempfile.TemporaryDirectory(prefix="segue-") as folder:
-        (copy := Path(folder, path.name)).write_text(source, "utf-8")
-        try:
-            data = Document(copy).data
-        except UsageError as error:
-            return [str(error).replace(folder + os.sep, "")]
-    return [] if isinstance(data, dict) and data.get("nodes") else ["A graph has a list `nodes` at its top level."]
 
 
 def _python_problems(source: str, path: Path, name: str | None) -> list[str]:

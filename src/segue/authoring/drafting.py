@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 
 from segue import InvalidAnswer, SegueError, agent, ask, log, step
 from segue.authoring import guide
-from segue.authoring.checking import Findings, check, is_graph, syntax_error
+from segue.authoring.checking import Findings, check
+from segue.authoring.fences import Unclear, file_in
 from segue.extend import give_up, without_snapshots
 
 TRIES = 3
 GIVING_UP = "CANNOT:"
 _FORM = "Answer with the whole file in one fenced code block. Do not write or run anything yourself."
-_OPENING = re.compile(r"^(`{3,})[\w-]*[ \t]*\n", re.MULTILINE)
 
 
 class Declined(SegueError):
@@ -26,25 +25,44 @@ class Declined(SegueError):
 def check_draft(source: str, path: Path, name: str | None, original: str | None) -> Findings:
     if original and source.strip() == original.strip():
         return Findings(["It is the same as before."])
+    if original and len(source) < len(original) / 2:
+        return Findings(["It is under half as long as the file, so it looks like an excerpt."])
     return check(source, path, name, original)
 
 
-def draft(request: str, path: Path, name: str | None, original: str | None = None) -> tuple[str, str]:
-    """The source, and what was checked of it. The agent can only read, so no file changes."""
-    without_snapshots()  # The person may work on while a draft waits, and must not pay for it again.
-    author, prompt = agent(access="read", instructions=guide()), f"{request}\n\n{_FORM}"
-    while True:  # A resume gets a further round of tries.
-        for _ in range(TRIES):
-            answer = author(prompt).replace("\r\n", "\n").strip()
+class Author:
+    """One conversation about one file. The agent can only read, so no file changes."""
+
+    def __init__(self, request: str, path: Path, name: str | None, original: str | None = None) -> None:
+        without_snapshots()  # The person may work on while a draft waits, and must not pay for it again.
+        self._agent = agent(access="read", instructions=guide())
+        self._prompt, self._path, self._name, self._original = request, path, name, original
+        self._tries = 0
+
+    def draft(self) -> tuple[str, str]:
+        """A source that passes its checks, and what was checked of it."""
+        while True:
+            answer = self._agent(f"{self._prompt}\n\n{_FORM}").replace("\r\n", "\n").strip()
             if answer.startswith(GIVING_UP):
-                raise Declined(f"The agent left {path} as it is: {answer.removeprefix(GIVING_UP).strip()}")
-            source = _code_in(answer, path)
-            found = check_draft(source, path, name, original) if source else Findings(["It has no code block."])
+                raise Declined(f"The agent left {self._path} as it is: {answer.removeprefix(GIVING_UP).strip()}")
+            try:
+                source = file_in(answer, self._path)
+            except Unclear as why:
+                found = Findings([str(why)])
+            else:
+                found = check_draft(source, self._path, self._name, self._original)
             if not found.problems:
                 return source, found.checked
-            problems = "\n".join(found.problems[:30])
-            prompt = f"Correct these problems\n{problems}\n\n{_FORM}"
-        give_up(InvalidAnswer(f"No draft passed in {TRIES} tries, so {path} was not written. The last:\n{problems}"))
+            self.send_back(found.problems)
+
+    def send_back(self, problems: list[str]) -> None:
+        """The next draft is to correct these. Raises `InvalidAnswer` if that was the last try."""
+        listed = "\n".join(problems[:30])
+        self._prompt = f"Correct these problems\n{listed}"
+        self._tries += 1
+        if self._tries % TRIES == 0:  # A resume gets a further round of tries.
+            message = f"No draft passed in {TRIES} tries, so {self._path} was not written. The last:\n{listed}"
+            give_up(InvalidAnswer(message))
 
 
 def get_approval(question: str, shown: str, checked: str, approved: bool) -> None:
@@ -53,12 +71,3 @@ def get_approval(question: str, shown: str, checked: str, approved: bool) -> Non
         log(f"{shown}\n{checked}")
     elif not ask(f"{question}\n\n{shown}\n{checked}", bool):
         raise Declined("It was not approved, so nothing was saved or executed. For another draft, start again.")
-
-
-def _code_in(answer: str, path: Path) -> str:
-    """Its first fenced block. A fence inside a Python string does not end that, as the code so far would not parse."""
-    if not (opening := _OPENING.search(answer)):
-        return ""
-    rest = answer[opening.end() :]
-    blocks = [rest[: closing.start()] for closing in re.finditer(rf"^{opening[1]}[ \t]*$", rest, re.MULTILINE)]
-    return next((each for each in blocks if is_graph(path) or not syntax_error(each, path)), "".join(blocks[:1]))

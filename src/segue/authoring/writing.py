@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from segue import SegueError, flow, log, sh, step
-from segue.authoring.drafting import draft, get_approval
+from segue.authoring.drafting import Author, get_approval
 
 _REQUEST = """\
 Write a flow
@@ -21,13 +21,14 @@ Look at this project first, so that its paths and commands are real. Do not do t
 @flow
 def new(task: str, path: Path, approved: bool = False) -> Path:
     """Have an agent write a flow, and try it once it is approved."""
-    source, checked = draft(_REQUEST.format(path=path, task=task), path, "main")
+    source, checked = Author(_REQUEST.format(path=path, task=task), path, "main").draft()
     get_approval(f"Save this as {path}, and dry-run it?", source, checked, approved)
     save(path, source)
-    trial = sh([sys.executable, "-P", "-m", "segue", "run", "--dry-run", "--", path], readonly=True, check=False)
+    # Fresh, so that a resume tries the file as the person has mended it.
+    trial = sh([sys.executable, "-P", "-m", "segue", "run", "--dry-run", "--", path], fresh=True, check=False)
     if not trial:
         raise SegueError(
-            f"{path} is saved, but its dry run failed. Edit it, or: segue run {path} --repair\n{trial.tail()}"
+            f"{path} is saved, but its dry run failed. Edit and resume, or: segue run {path} --repair\n{trial.tail()}"
         )
     log(f"Its dry run:\n{trial.stderr.partition('Nothing was stored')[0].strip()}\n\nTo run it: segue run {path}")
     return path

@@ -16,22 +16,35 @@ import click
 import segue
 from segue.agents.config import load as load_config
 from segue.authoring.checking import is_graph
+from segue.building.outcome import Shortfall
+from segue.building.tasks import NothingChanged
 from segue.cli.output import Output
 from segue.core.attempt import Attempt
 from segue.core.budgets import MEASURES, Budget
 from segue.core.errors import UsageError
 from segue.core.failures import describe_error
-from segue.core.journal import Journal
+from segue.core.journal import Journal, RunRow
 from segue.core.options import Options
 from segue.core.recording import Recording
 from segue.core.runs import Owner
+from segue.evals.flow import Regression
 from segue.flows import BaseFlow, Launch
 from segue.terminal.summary import format_error
 from segue.terminal.text import clean
 
 Execute = Callable[[BaseFlow, Launch, Output], int]
 _OUTSIDE = (segue.AgentError, segue.BudgetExceeded, segue.GitError, segue.JournalError, segue.TimedOut)
-_VERDICTS = (segue.GateFailed, segue.MergeFailed, segue.OutOfScope, segue.Stuck, segue.TooManyToolCalls)
+_VERDICTS = (
+    segue.BuildFailed,
+    segue.GateFailed,
+    segue.MergeFailed,
+    segue.OutOfScope,
+    segue.Stuck,
+    segue.TooManyToolCalls,
+    NothingChanged,
+    Regression,
+    Shortfall,
+)
 """These judge an agent's work. To edit the flow until they pass would be to weaken them."""
 
 
@@ -52,9 +65,13 @@ class Repair:
         return self._repaired(str(error), launch, output)
 
     def execute(self, flow: BaseFlow, launch: Launch, output: Output) -> int:
-        code, attempt = self._attempt(flow, self._within_limits(launch), output)
+        code, attempt = self._attempt(flow, self._after_repair(launch), output)
         assert attempt.outcome
         if self._lowered is not None or attempt.outcome["status"] != "failed" or not (error := attempt.root.error):
+            return code
+        if verdict := _verdict_in(error):  # Even beside a mistake: the agent would be shown both, and mend both.
+            reason = f"{type(verdict).__name__} is a verdict on the work, and not a mistake in the flow"
+            click.echo(f"Not repaired, as {reason}.", err=True)
             return code
         if not (faults := list(_own_faults(error))):
             click.echo("Not repaired, as this failure is not a mistake in the flow.", err=True)
@@ -63,7 +80,7 @@ class Repair:
         traces = dict.fromkeys(format_error(describe_error(each)) for each in [error, *faults[:5]])
         self._name = flow.name
         flow = self._repaired(attempt.root.secrets.hide("\n\n".join(traces)), launch, output)
-        return self._execute(flow, self._within_limits(launch), output)
+        return self._execute(flow, self._after_repair(launch), output)
 
     def _repaired(self, error: str, launch: Launch, output: Output) -> BaseFlow:
         """Exits unless the file is repaired."""
@@ -93,10 +110,10 @@ class Repair:
             spent = attempt.budgets.run.spent
             self._lowered = {measure: limit - spent[measure] for measure, limit in budget.limits.items()}
             if run:  # So that a later resume keeps to them too.
-                with journal.lock(run).owning(run.id):
-                    setup = journal.run(run.id).setup
-                    positive = {measure: max(limit, 1e-9) for measure, limit in self._lowered.items()}
-                    journal.update(run, setup=setup | {"limits": setup.get("limits", {}) | positive})
+                _set_limits(journal, run, self._lowered)
+            if code:  # The run has the rest back, so a resume of the repair must not spend that too.
+                measures = {"turns" if measure == "seconds" else measure for measure in left}
+                _set_limits(journal, attempt.run, {measure: spent[measure] for measure in measures})
         if code:
             sys.exit(code)
         _exit_if_spent(self._lowered, "Repaired, but not run")
@@ -115,8 +132,12 @@ class Repair:
         except UnicodeDecodeError:
             raise UsageError(f"{self._path.name} cannot be repaired, as it is not UTF-8. Save it as that.") from None
 
-    def _within_limits(self, launch: Launch) -> Launch:
-        return replace(launch, options=replace(launch.options, **_flags(self._lowered or {})))  # type: ignore[arg-type]
+    def _after_repair(self, launch: Launch) -> Launch:
+        """Consent to drop finished work was given before the agent's edit existed, so it does not cover that."""
+        if self._lowered is None:
+            return launch
+        options = replace(launch.options, yes=False, keep_done=False, rewind=False, keep_files=False)
+        return replace(launch, options=replace(options, **_flags(self._lowered)))  # type: ignore[arg-type]
 
     def _attempt(self, flow: BaseFlow, launch: Launch, output: Output) -> tuple[int, Attempt]:
         attempts: list[Attempt] = []
@@ -130,12 +151,23 @@ class Repair:
         return self._execute(flow, replace(launch, attachments=[kept]), output), attempts[0]
 
 
+def _verdict_in(error: BaseException) -> BaseException | None:
+    """One at any depth: in a group, or behind an error that the flow raised in its place."""
+    errors = [error]
+    for each in errors:
+        if isinstance(each, _VERDICTS):
+            return each
+        behind = (*getattr(each, "exceptions", ()), each.__cause__, each.__context__)
+        errors += [one for one in behind if isinstance(one, BaseException) and one not in errors]
+    return None
+
+
 def _own_faults(error: BaseException) -> Iterator[BaseException]:
     """The errors behind this one that an edit of the flow might mend."""
     if causes := getattr(error, "exceptions", None) or (error.__cause__ and [error.__cause__]):
         for cause in causes:
             yield from _own_faults(cause)
-    elif not isinstance(error, _OUTSIDE + _VERDICTS):
+    elif not isinstance(error, _OUTSIDE):
         yield error
 
 
@@ -153,6 +185,13 @@ def _budget(journal: Journal, launch: Launch) -> Budget:
         for record in (each for each in recording.by_id.values() if each.kind == "agent"):
             budget.recall(record, record.finished or record.id not in recording.heirs)
     return budget
+
+
+def _set_limits(journal: Journal, run: RunRow, limits: dict[str, float]) -> None:
+    with journal.lock(run).owning(run.id):
+        setup = journal.run(run.id).setup
+        positive = {measure: max(limit, 1e-9) for measure, limit in limits.items()}
+        journal.update(run, setup=setup | {"limits": setup.get("limits", {}) | positive})
 
 
 def _flags(limits: dict[str, float]) -> dict[str, float]:
