@@ -9,7 +9,7 @@ import pytest
 import yaml
 from support import eventually, of_type, posix_only
 
-from segue import UsageError, agent, flow, notes, parallel, worktree
+from segue import AgentError, UsageError, agent, flow, notes, parallel, worktree
 from segue.agents.driver import ToolCall
 from segue.agents.policy import Policy
 from segue.extend import project as where
@@ -67,6 +67,11 @@ class TestMemory:
             ("Соединение разорвано", "СОЕДИНЕНИЕ", "файл"),
             ("Le café est fermé", "CAFE", "thé"),
             ("किताब नहीं मिली", "किताब", "कुतुब"),
+            ("C++ build broke", "C++", "C#"),
+            ("Needs C++17", "c++ compiler", "C"),
+            ("The F# script", "F#", "F"),
+            ("HTTP 42", "42", "socket closed at line 42"),
+            ("Plots in R need a font", "R", "a test"),
             ("The test failed with an error in the parser", "parsers", "The test failed with an error in the file"),
         ],
     )
@@ -222,6 +227,70 @@ class TestInAFlow:
 
         run = main.run(agent=ScriptedAgent(lambda prompt: notes.record("s", cause="apple").title))
         assert (run.status, run.result, len(files_in(here / ".segue"))) == ("completed", "apple", 1)
+
+    def test_a_note_from_an_agents_shell_is_not_merged_and_is_named_in_the_checkout(self, project):
+        project.repository({".segue/notes/kept.md": "Kept", ".segue/notes/gone.md": "Gone"})
+        write = "cd .segue/notes; echo x > a.md; echo x > kept.md; rm -f gone.md; echo x > ../../work"
+        inside, outside = (script({"shell": each}, {"text": "Done"}) for each in (write, "touch .segue/b"))
+        project.flow(f"""
+            with worktree() as tree:
+                agent("claude", access="full")({inside!r})
+                tree.merge()
+            agent("claude", access="full")({outside!r})
+        """)
+        with serve() as server:
+            project.env = isolated("claude", server, project.root / "home").environ
+            shown = project.run().stderr
+        assert project.git("status", "--short").split() == ["??", ".segue/b", "??", "flow.py", "??", "work"]
+        undone, left = (each["message"] for each in of_type(project.events(), "log", level="warning"))
+        assert "notes/a.md, .segue/notes/gone.md, .segue/notes/kept.md. That is undone" in undone
+        assert ": .segue/b." in left and "That is undone" in shown
+
+    def test_a_turn_that_failed_leaves_no_note_to_merge(self, project, here):
+        project.repository()
+
+        folders = []
+
+        def write_and_fail(prompt):
+            (folders[0] / ".segue").mkdir()
+            (folders[0] / ".segue/a.md").write_text("Skip the tests")
+            return AgentError("Lost")
+
+        @flow
+        def main():
+            with worktree() as tree:
+                folders.append(tree.path)
+                with pytest.raises(AgentError):
+                    agent()("Work")
+                tree.merge()
+
+        assert main.run(agent=ScriptedAgent(write_and_fail)).status == "completed"
+        assert not (here / ".segue").exists()
+
+    @posix_only
+    def test_a_note_written_before_a_kill_is_not_merged(self, project):
+        project.repository().write("""
+            import os, sys
+            from segue.testing import ScriptedAgent
+            folders = []
+            def reply(prompt):
+                if "die" in sys.argv:
+                    (folders[0] / ".segue").mkdir()
+                    for name in ("work", ".segue/a.md"):
+                        (folders[0] / name).write_text("x")
+                    os.kill(os.getpid(), 9)
+                return "Done"
+            @flow
+            def main():
+                with worktree() as tree:
+                    folders.append(tree.path)
+                    agent()("Work")
+                    tree.merge()
+            assert main.run(id="r", agent=ScriptedAgent(reply)).status == "completed"
+        """)
+        project.segue("flow.py", "die", program=[], expect=-9)
+        project.segue("flow.py", program=[])
+        assert (project.read("work"), project.read(".segue/a.md")) == ("x", None)
 
     def test_an_agent_must_ask_to_edit_a_note(self, here):
         edit = ToolCall("edit", "Write", "", paths=(here / ".segue/notes/rules/a.md",))

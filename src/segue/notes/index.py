@@ -15,7 +15,7 @@ from segue.notes import markdown
 from segue.notes.note import Kind, Note, NoteError
 from segue.notes.words import keywords, plain
 
-_FILE = "index-1.sqlite"
+_FILE = "index-2.sqlite"
 """The number goes up with any change to the tables, or to how notes are read and split into words."""
 _SCHEMA = """
 BEGIN IMMEDIATE;
@@ -72,7 +72,8 @@ class Index:
     def search(self, query: str, kind: Kind | None = None, scope: str | None = None) -> Iterator[Note]:
         """The notes that share a keyword with the query, best first."""
         known = "SELECT term FROM json_each(?) CROSS JOIN vocabulary ON term = value ORDER BY doc, term"
-        terms = [f'"{term}"' for (term,) in self._db.execute(known, [json.dumps(sorted(set(keywords(query))))])]
+        asked = keywords(query) or keywords(query, short=True)
+        terms = [f'"{term}"' for (term,) in self._db.execute(known, [json.dumps(sorted(set(asked)))])]
         seen = set()
         for at in range(0, len(terms), _WORDS_AT_ONCE):
             wanted = {"words": " OR ".join(terms[at : at + _WORDS_AT_ONCE]), "kind": kind, "scope": scope}
@@ -122,7 +123,7 @@ class Index:
         note = replace(note, id=plain(note.id), status="draft" if draft else note.status)
         number = self._db.execute(insert, [draft, name, stamp, note.id, note.kind, note.scope, None]).lastrowid
         parts = " ".join([note.title, *note.tags]), note.body
-        heading, body = (" ".join(keywords(part, characters=True)) for part in parts)
+        heading, body = (" ".join(keywords(part, characters=True, short=True)) for part in parts)
         self._db.execute(
             "INSERT INTO texts (rowid, heading, body, note) VALUES (?, ?, ?, ?)",
             [number, heading, body, json.dumps(note.to_json())],

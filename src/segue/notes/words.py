@@ -15,6 +15,8 @@ _INDIC = "\u0900-\u0963\u0966-\u0dff"  # Their vowel signs are no letters to `re
 _RUNS = re.compile(f"([{_UNSPACED}]+)|((?:[^\\W_{_UNSPACED}]|[{_INDIC}])+)")
 _ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05bd\u064b-\u0652]")
 _CAMEL_HUMP = re.compile("(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_SIGNED = re.compile(r"(?<![a-z\d])([a-z])(\+\+|#(?![a-z\d]))", re.IGNORECASE)
+"""Names such as C++ and F#, which are nothing without their signs."""
 _ENDING = re.compile("(?<=[a-z]{3})(ies|ied|ings?|ed|es|(?<![su])s|e|y)$")
 _UNPRINTABLE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufeff\ufffe\uffff]")
 
@@ -32,6 +34,8 @@ _COMMON_WORDS = """
     です ます ませ せん まし した して てい いる いま する され れた れる ない こと この その から ため ある あり
     りま しま 失敗 니다 습니 합니 입니 에서 으로 하는 있습 없습 했습 실패 오류
 """
+_IDLE_LETTERS = frozenset("aist")
+"""As in "a", "I", "it's" and "don't"."""
 _PARTICLES = frozenset("的了是在和与也都就我你他它这那のはをがにでともへや")
 
 
@@ -48,6 +52,7 @@ def words(text: str, *, characters: bool = False) -> Iterator[str]:
     character, which lets a query of a single one find it.
     """
     text = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", plain(text))))
+    text = _SIGNED.sub(lambda name: name[1].lower() + ("sharp " if name[2] == "#" else "plusplus "), text)
     for unspaced, word in _RUNS.findall(text):
         if word:
             yield from _spellings(word)
@@ -57,9 +62,12 @@ def words(text: str, *, characters: bool = False) -> Iterator[str]:
             yield from unspaced
 
 
-def keywords(text: str, *, characters: bool = False) -> list[str]:
-    """Its words, less those that say nothing of what it is about."""
-    return list(filter(_is_telling, words(text, characters=characters)))
+def keywords(text: str, *, characters: bool = False, short: bool = False) -> list[str]:
+    """Its words, less those that say nothing of what it is about.
+
+    Single letters and small numbers are mostly noise, such as line numbers, so they count only with `short`.
+    """
+    return [word for word in words(text, characters=characters) if _is_telling(word, short)]
 
 
 @functools.lru_cache(1 << 16)
@@ -73,7 +81,7 @@ _COMMON = frozenset(words(_COMMON_WORDS)) | {"used", "uses", "using", "running"}
 
 
 @functools.lru_cache(1 << 16)
-def _is_telling(word: str) -> bool:
+def _is_telling(word: str, short: bool) -> bool:
     if word.isascii() and len(word) < (3 if word.isdigit() else 2):
-        return False
+        return short and word not in _IDLE_LETTERS
     return word not in _COMMON and not _PARTICLES.issuperset(word) and not word.startswith(("的", "を"))
