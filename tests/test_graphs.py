@@ -147,6 +147,9 @@ def test_a_loop_that_never_ends_is_no_success(here):
         counting(max_iterations=2).run()
     with pytest.raises(GraphFailed, match="true or false, not 'NOT APPROVED'"):
         output([{"id": "l", "loop": [{"id": "p", "prompt": "not approved"}], "until": "{p}"}])
+    for vague in ({"approved": False}, 1):
+        with pytest.raises(GraphFailed, match="true or false"):
+            output([{"id": "l", "loop": [{"id": "p", "value": vague}], "until": "{p}"}])
 
 
 @pytest.mark.parametrize("value, case", [("Bug.", "bug"), (True, "yes"), ("NO", "no"), (3, "3"), ("other", "default")])
@@ -203,6 +206,42 @@ def test_a_wide_and_deep_graph_needs_few_threads(here):
     assert (output(nodes)["n999"], most[0] - before < 20) == (999, True)
 
 
+def test_an_async_function_runs_in_a_plain_graph_and_is_refused_in_a_plain_flow(here):
+    async def double(input):
+        return input * 2
+
+    graph = Graph([{"id": "first", "prompt": "Go"}, {"id": "a", "call": double, "needs": "first"}])
+    assert graph.run("x", agent=ScriptedAgent(["ok"])).output == "xx"
+    refused = run(graph.run)
+    assert (type(refused.error), refused.prompts) == (UsageError, [])
+
+
+def test_a_function_cannot_change_another_nodes_value(here):
+    nodes = [{"id": "todo", "value": [1, 2]}, {"id": "first", "call": lambda todo: todo.pop(0)}]
+    assert output([*nodes, {"id": "both", "value": "{first} of {todo}"}]) == "1 of [1, 2]"
+
+
+def test_a_run_of_a_graph_never_keeps_the_nodes_of_another(here):
+    graph = Graph([{"id": "review", "prompt": "{input}", "readonly": True}])
+
+    def over(*names):
+        return lambda: [graph.run(name).output for name in names]
+
+    run(over("a"), str.upper, id="r")
+    ended = run(over("new", "a"), str.upper, id="r", keep_done=True)
+    assert (ended.result, ended.prompts) == (["NEW", "A"], ["new"])
+
+
+def test_a_module_is_one_module_for_a_graph_and_those_that_it_runs(here):
+    Path("shapes.py").write_text(
+        "class P: ...\nfrom segue import flow\n@flow\ndef make(): return P()\n@flow\ndef take(input): return type(input) is P"
+    )
+    load("- {id: b, call: 'shapes:take'}", "inner.yaml")
+    assert (
+        load("- {id: a, call: 'shapes:make'}\n- {id: b, flow: inner.yaml, with: {input: '{a}'}}").run().output is True
+    )
+
+
 # Commands
 
 
@@ -211,7 +250,7 @@ def test_a_wide_and_deep_graph_needs_few_threads(here):
     st.lists(st.sampled_from([*"'\"`$\\;|&*\n #(){}-é", "$(touch pwned)", "{input}", "$1"]), max_size=8).map("".join)
 )
 def test_a_value_is_one_argument_wherever_it_stands(value):
-    text = """# don't
+    text = """true;# don't
         f() { printf '[%s]' {input}; }; f; printf '[%s]' "a{input}" 'b{input}' "$(printf %s {input}.)" "it's {input}" """
     command = Script(Template(text, {"input"})).command({"input": {"output": value}})
     printed = subprocess.run(command, capture_output=True, text=True).stdout
@@ -245,7 +284,9 @@ def test_a_value_is_one_argument_wherever_it_stands(value):
         ("- {id: a, loop: [{id: b, value: 1}], max_iterations: 1}\n- {id: c, value: '{b}'}", 3, "{b} names no node"),
         ("- {id: a, branch: '{input}'}", 2, "needs `cases`"),
         ("- {id: input, value: 1}", 2, "kept for {input}"),
-        ("- id: a\n  run: |\n    cat <<'END'\n    {input}\n    END", 3, "Pipe it in"),
+        ("- id: a\n  run: |\n    cat <<'END'\n    {input}\n    END", 3, "after `<<`"),
+        ("- id: a\n  run: echo \\{input}", 3, "backslash"),
+        ('- id: a\n  run: echo "$(case a in a) echo {input};; esac)"', 3, "`case`"),
         ("- id: a\n  run: ! grep x y", 3, "leading `!`"),
         ("- id: a\n  prompt: {input} and more", 3, "put quotes"),
         ("- id: a\n  prompt:", 3, "not nothing"),

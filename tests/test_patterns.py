@@ -24,6 +24,7 @@ from segue import (
     agent,
     aio,
     as_agent,
+    budget,
     converge,
     flow,
     loop,
@@ -186,6 +187,48 @@ def test_a_loop_learns_and_the_next_one_recalls(repo):
     assert run(body("a"), id="r").result == "completed"
 
 
+def test_outside_git_a_loop_tells_progress_from_none(here):
+    count = itertools.count()
+
+    def body():
+        return loop(agent(), goal="Go", gates=["test -e 3"]).status
+
+    assert run(body, lambda _: "Done.").result == "stuck"
+    assert run(body, lambda _: Edit({str(next(count)): ""})).result == "completed"
+
+
+def test_a_hang_or_a_missing_script_is_a_red_gate(repo):
+    gates = ["sh check.sh", Gate("sleep 60", timeout=0.1)]
+    assert (
+        run(
+            lambda: loop(agent(), goal="Go", gates=gates, max_turns=1).failure, [Edit({"check.sh": "./gone"})]
+        ).result.count("Make this check pass")
+        == 2
+    )
+
+
+def test_a_recorded_verdict_is_not_asked_for_again(repo):
+    def body():
+        turns = loop(agent(), goal="Go", done=lambda: Path("out").read_text() == "2").turns
+        sh("rm out")
+        return turns
+
+    assert run(body, [Edit({"out": "1"}), Edit({"out": "2"})], id="r").result == 2
+    assert run(body, id="r").result == 2
+
+
+def test_a_loop_that_a_budget_ended_goes_on_under_a_higher_one(repo):
+    def body(turns):
+        def limited():
+            with budget(turns=turns):
+                return loop(agent(), goal="Go", gates=["grep -q 2 n"], memory="m").require().turns
+
+        return limited
+
+    assert type(run(body(1), [Edit({"n": "1"})], id="r").error) is GateFailed
+    assert run(body(5), [Edit({"n": "2"})], id="r").result == 2
+
+
 # verify
 
 
@@ -218,7 +261,39 @@ def test_if_all_voters_fail_it_raises_and_a_resume_asks_again(repo):
     assert run(lambda: verify("It works"), lambda _: vote(True), id="r").result.survived == 3
 
 
+def test_a_claim_never_takes_the_votes_for_another(repo):
+    def body(*claims):
+        return lambda: [verify(each).verdict for each in claims]
+
+    run(body("true"), lambda _: vote(True), id="r")
+    ended = run(body("false", "true"), lambda _: vote(False), id="r", keep_done=True)
+    assert (ended.result, len(ended.prompts)) == (["refuted", "upheld"], 3)
+
+
+@pytest.mark.parametrize("name", ["verify", "converge", "pipeline", "graph"])
+def test_the_end_of_a_budget_is_no_verdict(repo, name):
+    def body(turns):
+        def limited():
+            with budget(turns=turns):
+                return comparable(PATTERNS[name](segue))
+
+        return limited
+
+    assert run(body(1), answers, id="r").status == "stopped"
+    resumed = run(body(100), answers, id="r")
+    assert (resumed.status, resumed.result) == ("completed", run(body(100), answers).result)
+
+
 # converge
+
+
+def test_findings_in_two_items_stay_two_and_voters_see_the_item(repo):
+    ended = run(
+        lambda: converge(["alpha", "beta"], max_rounds=1),
+        {"refute a": vote(True), "Examine": [finding("Leak", "line 1")]},
+    )
+    assert [each.place for each in ended.result.findings] == ["alpha: line 1", "beta: line 1"]
+    assert sum("It is about: beta" in each for each in ended.prompts) == 3
 
 
 def reviewers(prompt):
@@ -300,6 +375,7 @@ def test_a_flow_as_a_conversation_outside_a_run_and_never_in_two_branches(repo):
         (lambda: pipeline([1], agent()), "cannot share one conversation"),
         (lambda: loop(agent(), goal="Go"), "Something must decide"),
         (lambda: loop(agent(), goal="Go", gates=["pytest", "-q"]), "list of commands"),
+        (lambda: loop(agent(), goal="Go", done="pytest"), "For a command"),
         (lambda: loop(lambda n: n, goal="Go", gates=["true"]), "by name: turn"),
     ],
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import time
 from collections.abc import Callable
@@ -30,6 +31,8 @@ from segue.core.branch import active, anywhere, current
 from segue.core.claims import Claim
 from segue.core.functions import IS_STEP, Recorded, decide
 from segue.core.home import state_folder
+from segue.core.inputs import identify
+from segue.core.limiting import budget_used, raise_if_cut_short
 from segue.core.narration import Group
 from segue.core.parallel import checked_items, fall_short
 from segue.core.schemas import Shape
@@ -68,6 +71,7 @@ __all__ = [
     "annotate",
     "annotation",
     "as_json",
+    "budget_used",
     "call",
     "checked_items",
     "decide",
@@ -77,12 +81,16 @@ __all__ = [
     "fingerprint",
     "give_up",
     "hide",
+    "identify",
     "import_file",
+    "is_async",
+    "is_dry_run",
     "left_behind",
     "matcher",
     "now",
     "project",
     "protected_changes",
+    "raise_if_cut_short",
     "read_source",
     "recorded",
     "settings_for",
@@ -99,6 +107,7 @@ T = TypeVar("T")
 class ThisRun(NamedTuple):
     id: str
     dry_run: bool
+    is_async: bool
     in_step: bool
     """Inside a `@step` or an agent's tool, where no other step can be taken."""
 
@@ -107,7 +116,13 @@ def this_run() -> ThisRun | None:
     branch = active.get()
     if branch is None or branch.done:
         return None
-    return ThisRun(branch.attempt.run.id, branch.attempt.dry_run, branch.live is not None)
+    return ThisRun(
+        branch.attempt.run.id, branch.attempt.dry_run, branch.attempt.style.is_async, branch.live is not None
+    )
+
+
+def is_dry_run() -> bool:
+    return bool((run := this_run()) and run.dry_run)
 
 
 def project() -> tuple[Path, Path]:
@@ -145,6 +160,13 @@ def durable(function: Callable[..., Any], readonly: bool = False) -> Callable[..
         return lambda *args, **kwargs: call(function, *args, **kwargs)
     step = Recorded(function, readonly)
     return lambda *args, **kwargs: step.call(args, kwargs)
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    """Whether the user's function, step or flow needs an async run."""
+    return (
+        function.is_async if isinstance(function, BaseFlow) else inspect.iscoroutinefunction(inspect.unwrap(function))
+    )
 
 
 def recorded(name: str, function: Callable[[], T], *inputs: object) -> T:

@@ -53,6 +53,8 @@ class Launch:
     """The journal's, if it is not that of the working directory."""
     attachments: list[Attach] = field(default_factory=list)
     """Views and listeners, which last as long as the attempt."""
+    workers: dict[str, Any] = field(default_factory=dict)
+    """What the command line says of other machines."""
     announced: bool = True
     """Whether the user's `notify` command and collector of traces hear of it."""
 
@@ -71,6 +73,7 @@ class BaseFlow:
         self.function, self.name = function, function.__name__
         self.signature = inspect.signature(function)
         self.file = source.adopt(function)
+        self.is_async = inspect.iscoroutinefunction(inspect.unwrap(function))
 
     def __repr__(self) -> str:
         return f"<flow {self.name}>"
@@ -89,6 +92,12 @@ class BaseFlow:
 
     def launch(self, launch: Launch, style: Style) -> Run[Any]:
         """Make one attempt, in the caller's thread or task."""
+        if self.is_async and not style.is_async:
+            import asyncio
+
+            from segue.core import tasks
+
+            return asyncio.run(tasks.run_blocking_code(lambda: self.launch(launch, tasks.Tasks())))
         owner = Owner(self.name, launch.id, style, launch.options, launch.folder)
         # Announcers end last, so that the run's lock is not held while they wait for the outside world.
         with contextlib.ExitStack() as announcers, contextlib.closing(owner):

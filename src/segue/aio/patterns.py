@@ -6,9 +6,10 @@ from types import SimpleNamespace
 from typing import Any
 
 import segue
+from segue.aio import Flow
 from segue.aio.bridge import Soon, awaitable, bridged
 
-build = awaitable(segue.build)
+build: Flow[..., segue.BuildResult] = Flow(segue.build.function)
 converge = awaitable(segue.converge)
 gate = awaitable(segue.gate)
 loop = awaitable(segue.loop)

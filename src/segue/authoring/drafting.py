@@ -69,5 +69,5 @@ def get_approval(question: str, shown: str, checked: str, approved: bool) -> Non
     """Returns only if the answer is yes, or it was `approved` beforehand."""
     if approved:
         log(f"{shown}\n{checked}")
-    elif not ask(f"{question}\n\n{shown}\n{checked}", bool):
+    elif not ask(f"{question}\n\n{shown}\n{checked}", bool, patch=""):  # Which only a person may answer.
         raise Declined("It was not approved, so nothing was saved or executed. For another draft, start again.")

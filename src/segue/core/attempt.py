@@ -61,6 +61,8 @@ class Attempt:
         self.tally, self.memory = Tally(), Memory(None)
         self.config: object = None
         """The user's settings, which are not the core's to read."""
+        self.executor: Any = None
+        """What runs turns and commands on other machines. That is not the core's to call."""
         self.budgets = Budgets(self, {})
         self.replay: Replay | None = None
         self.files: Files | None = None
@@ -251,7 +253,7 @@ class Attempt:
     def _conclude(self, error: BaseException | None) -> dict[str, Any]:
         status = "partial" if not error and self.collected else status_of(error)
         measure = self.budgets.reached
-        reason = self.budgets.run.used(measure) if measure else self._stop_reason
+        reason = self.budgets.run.used(measure) + self.budgets.reached_by if measure else self._stop_reason
         if isinstance(error, BudgetExceeded):
             status, measure, reason = "stopped", None, str(error)
         holding = self.replay and self.replay.consent.holding and (self.dry_run or status == "waiting")

@@ -132,10 +132,12 @@ class Branch:
 
     def key(self, inputs: str, follows: int = 0) -> str:
         """The key of the next thing that happens here: the writes before it, its inputs, and which repeat it is."""
-        stem = f"{self.place}-{follows}." if follows else self.place + "."
-        stem += digest(self.id + inputs)
+        stem = self.stem(inputs, follows)
         repeat = self._counts[stem] = self._counts.get(stem, -1) + 1
         return f"{stem}.{repeat}"
+
+    def stem(self, inputs: str, follows: int = 0) -> str:
+        return (f"{self.place}-{follows}." if follows else self.place + ".") + digest(self.id + inputs)
 
     def wrote(self, marks: int) -> None:
         self.history.add(marks)

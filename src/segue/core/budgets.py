@@ -97,12 +97,12 @@ class Shares:
 
     def admit(self, branch: Branch, weight: float) -> None:
         with self._budgets.lock:
-            self.weight += weight * self._reserve / (1 - self._reserve)  # As a member that never spends or leaves.
             self._budgets.open(branch, Share(branch, weight, self))
         branch.on_close.append(lambda: self._budgets.close(branch))
 
     def left(self, measure: str) -> dict[Budget, float]:
-        return {each: limit - each.spent[measure] for each in self.around if (limit := each.limit(measure)) is not None}
+        limits = ((each, each.limit(measure)) for each in self.around)
+        return {each: limit * (1 - self._reserve) - each.spent[measure] for each, limit in limits if limit is not None}
 
 
 class Meter:
@@ -174,6 +174,8 @@ class Budgets:
         """Branches that wait for a person or for a limit to lift. No clock counts that."""
         self.reached: str | None = None
         """The measure at which the run's own budget, or a share of it, stopped a branch."""
+        self.reached_by = ""
+        """If that was a share, more words for the reason."""
         self.request = _amounts(NO_USAGE)
         """What the latest model request cost."""
         self._attempt = attempt
@@ -279,8 +281,11 @@ class Budgets:
 
     def exceeded(self, budget: Budget, measure: str) -> BaseException:
         if budget.source(measure) is not self.run:
-            return BudgetExceeded(budget.used(measure))
+            error = BudgetExceeded(budget.used(measure))
+            error.budget = budget.id
+            return error
         self.reached = self.reached or measure
+        self.reached_by = self.reached_by or ("" if budget is self.run else f". {budget.used(measure)}")
         return Stopped(budget.used(measure))
 
     def _admit(self, live: Live, meter: Meter, chain: tuple[Budget, ...], is_new: bool) -> bool:

@@ -57,6 +57,8 @@ class BudgetExceeded(SegueError):
     """A `budget` block, or a branch's share of one, has reached its limit."""
 
     code = "budget_exceeded"
+    budget = ""
+    """Which one, by an id that is the same in every attempt."""
     exceptions: Sequence[Exception] = ()
     """Those of the branches, where it ended several of a `parallel`."""
 
@@ -65,6 +67,12 @@ class StartFailed(SegueError):
     """A program could not be started."""
 
     code = "start_failed"
+
+
+class WorkerFailed(SegueError):
+    """A worker on another machine could not take a step, or workers kept being lost in the middle of it."""
+
+    code = "worker_failed"
 
 
 class Unwind(BaseException):

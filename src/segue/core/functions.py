@@ -14,7 +14,7 @@ from segue.core.errors import NotRecordable, UsageError
 from segue.core.failures import describe_error
 from segue.core.inputs import NoValue, digest, identify
 from segue.core.questions import ask_within
-from segue.core.steps import check_options, perform
+from segue.core.steps import check_options, is_on_record, perform
 from segue.core.values import SCALARS, Codec, annotation, dumps
 from segue.core.work import Live, Minor, Work
 
@@ -60,13 +60,15 @@ def step(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
 
 def decide(function: Callable[..., object], *args: object) -> bool:
     """The user's verdict, the same on replay. One that rests on no step, and so perhaps on files, is recorded."""
-    branch = current("decide")
-    before = branch.place, branch.results, branch.clock
-    verdict = bool(branch.attempt.style.call(function, args, {}))
-    if (branch.place, branch.results, branch.clock) != before:
-        return verdict
-    inputs = Code(function).read()[0], identify(args)
-    return bool(perform(Minor("verdict", lambda live: verdict, *inputs, sees_files=True), branch))
+    branch, verdict = current("decide"), False
+    inputs = branch.key("decide"), Code(function).read()[0], identify(args)
+    work = Minor("verdict", lambda live: verdict, *inputs, sees_files=True)
+    if not is_on_record(work, branch):
+        before = branch.place, branch.results, branch.clock
+        verdict = bool(branch.attempt.style.call(function, args, {}))
+        if (branch.place, branch.results, branch.clock) != before:
+            return verdict
+    return bool(perform(work, branch))
 
 
 class Recorded:

@@ -16,12 +16,12 @@ from segue.core.values import Codec, annotation, dumps
 
 
 class Job:
-    def __init__(self, function: Callable[..., Any], caller: str, kind: str = "branch") -> None:
+    def __init__(self, function: Callable[..., Any], caller: str, kind: str = "branch", keepable: bool = True) -> None:
         if not callable(function):
             raise UsageError(f"`{caller}` takes a function first, not {brief(function)}. Pass it without calling it.")
         self.function, named = function, _behind(function)
         self.name = getattr(named, "__name__", type(named).__name__)
-        self.id, self._kind = digest(self.name), kind
+        self.id, self._kind, self._keepable = digest(self.name), kind, keepable
         self._codec = Codec("A branch's result", lambda: annotation(named))
 
     def run(
@@ -42,7 +42,7 @@ class Job:
             for other in after:
                 branch.join(other)
             start = branch.history.digest, branch.results
-            kept = self._kept(branch) if branch.node else None
+            kept = self._kept(branch) if branch.node and self._keepable else None
             value = kept[0] if kept else branch.attempt.style.call(self.function, args, {})
         except BaseException as raised:
             error = raised

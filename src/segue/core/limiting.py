@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Self
 
 from segue.core.branch import anywhere
-from segue.core.budgets import Budget, checked_limits
-from segue.core.errors import UsageError
+from segue.core.budgets import MEASURES, Budget, checked_limits
+from segue.core.errors import BudgetExceeded, UsageError
 from segue.core.inputs import digest
 
 
@@ -54,3 +55,24 @@ class Block:
 
 
 budget = Block
+
+
+def budget_used() -> float:
+    """The fraction that is spent of the tightest limit around the caller. It differs between attempts."""
+    branch = anywhere("budget_used")
+    return max(each.fraction(measure) for each in branch.attempt.budgets.chain(branch) for measure in MEASURES)
+
+
+def raise_if_cut_short(errors: Sequence[Exception]) -> None:
+    """Branches that a `budget` block around the caller has ended did not fail. Its owner must hear of that."""
+    around = {each.id for each in anywhere("budget").budgets}
+
+    def cut(error: BaseException) -> BudgetExceeded | None:
+        if isinstance(error, BudgetExceeded) and error.budget in around:
+            return error
+        return next(filter(None, map(cut, getattr(error, "exceptions", ()))), None)
+
+    if first := next(filter(None, map(cut, errors)), None):
+        exceeded = BudgetExceeded(str(first))
+        exceeded.budget, exceeded.exceptions = first.budget, list(errors)
+        raise exceeded

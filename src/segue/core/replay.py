@@ -29,6 +29,7 @@ class Replay:
         self.put_off: dict[int, Record] = {}
         """Steps that gave way while the run was holding. They are not retired yet."""
         self._pinned = pinned
+        self._unreplayed = list(recording.nodes.values())
         self._reason = ""
         self._lock, self._retiring = threading.Lock(), threading.Lock()
 
@@ -51,7 +52,8 @@ class Replay:
             if not branch.diverged:
                 self._let_those_above_replay(branch)
                 with self._lock:
-                    nodes = [each.node for each in (branch, *branch.waiting_for_it()) if each.node]
+                    waiting = branch.waiting_for_it() if self._has_steps_left() else ()
+                    nodes = [each.node for each in (branch, *waiting) if each.node]
                     doomed = [record for node in nodes for record in node.records()]
                 self._retire(branch, doomed, lambda: explain(self.recording, branch, work, key, doomed), nodes)
                 branch.diverged = True
@@ -94,6 +96,12 @@ class Replay:
             grant.through = branch.attempt.log.seq
             branch.attempt.save(grant=asdict(grant))
         return True
+
+    def _has_steps_left(self) -> bool:
+        """Once it has none, each node of a long graph need not look through all that come after it."""
+        while self._unreplayed and not self._unreplayed[-1].steps:
+            self._unreplayed.pop()
+        return bool(self._unreplayed)
 
     def _let_those_above_replay(self, branch: Branch) -> None:
         """Until they wait for this branch, there is no telling which of their steps come after it."""

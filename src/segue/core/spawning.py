@@ -72,7 +72,7 @@ class Spawned(Generic[T]):
 class Lane:
     """Runs branches, up to `limit` at a time. One that waits for its turn holds no thread.
 
-    Branches with a `weight` share the budget around them, less the fraction in `reserve`.
+    Running branches that have a `weight` share what is left of the budget, but for the fraction in `reserve`.
     """
 
     def __init__(self, limit: int | None = None, reserve: float = 0) -> None:
@@ -91,11 +91,15 @@ class Lane:
         weight: float | None = None,
         kind: str = "branch",
         name: str | None = None,
+        keepable: bool = True,
     ) -> Spawned[T]:
-        """As `segue.spawn`. The highest `rank` that is ready goes first. `kind` and `name` are its span's."""
+        """As `segue.spawn`. The highest `rank` that is ready goes first. `kind` and `name` are its span's.
+
+        Under `--keep-done`, one that is not `keepable` is kept only as a part of the branch around it.
+        """
         parent = current("spawn")
         parent.check()
-        job = Job(function, "spawn", kind)
+        job = Job(function, "spawn", kind, keepable)
         needs = [after] if isinstance(after, Spawned) else list(after)
         if not all(isinstance(each, Spawned) for each in needs):
             raise UsageError("`after` takes what `spawn` returned, as in spawn(deploy, after=[build, test]).")
@@ -106,11 +110,16 @@ class Lane:
         parent.unjoined[child] = None
         if weight is not None:
             self._shares = self._shares or Shares(parent, self._reserve)
-            self._shares.admit(child, weight)
         before = [each.branch for each in needs]
         for other in before:  # Now, and not when it starts, so that timing decides nothing.
             other.waiters.append(child)
-        spawned: Spawned[T] = Spawned(child, self, rank, lambda: job.run(child, args, before))
+
+        def body() -> None:
+            if self._shares and weight is not None:  # Only now: one that waits for others must not starve them.
+                self._shares.admit(child, weight)
+            job.run(child, args, before)
+
+        spawned: Spawned[T] = Spawned(child, self, rank, body)
         spawned._start_after(needs)
         return spawned
 
@@ -137,6 +146,7 @@ def settle(spawned: Sequence[Spawned[T]]) -> list[T | Failure]:
         if branch.error and not isinstance(branch.error, Exception):
             parent.join(branch)  # Raises it.
     parent.absorb(branches)
+    parent.attempt.flush()  # Their results, for `--keep-done`.
     if parent.attempt.replay and not any(each.error for each in branches):
         parent.attempt.replay.joined(parent, place)
     return [Failure(each.name, each.error) if isinstance(each.error, Exception) else each.value for each in branches]

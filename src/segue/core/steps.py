@@ -44,6 +44,15 @@ def perform(work: Work, branch: Branch | None = None) -> Any:
     return _run(branch, work, key, record)
 
 
+def is_on_record(work: Work, branch: Branch) -> bool:
+    """Whether `perform` would reuse it. Only for a step whose inputs no other step of the branch has."""
+    if not (replay := branch.attempt.replay):
+        return False
+    work.site = branch.site
+    record = replay.find(branch, work, f"{branch.stem(work.inputs + (branch.site.name if branch.site else ''))}.0")
+    return bool(record and record.finished and replay.may_reuse(branch, record, work))
+
+
 def give_up(error: Exception) -> None:
     """Raise the error, as a step. If it escapes the flow, then on resume this returns: time for a fresh round."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +28,12 @@ class Usage:
             self.cache_write + other.cache_write,
             None if self.usd is None or other.usd is None else round(self.usd + other.usd, 10),
         )
+
+    def beyond(self, other: Usage) -> Usage:
+        """How much more this is, count by count."""
+        counts = (max(0, ours - theirs) for ours, theirs in zip(astuple(self)[:4], astuple(other)[:4], strict=True))
+        usd = None if self.usd is None else max(0.0, round(self.usd - (other.usd or 0), 10))
+        return Usage(*counts, usd)  # type: ignore[call-arg]
 
     def __str__(self) -> str:
         if self.usd is None:

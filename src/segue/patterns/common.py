@@ -6,10 +6,10 @@ import inspect
 import json
 import os
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from segue import Failure, ParallelFailed, UsageError, agent
-from segue.extend import annotation, as_json
+from segue.extend import annotation, as_json, raise_if_cut_short
 
 Agents = Any
 """An agent of either style, the name of one, or a list of those to take turns. None is the run's default."""
@@ -76,9 +76,26 @@ def as_text(value: Any) -> str:
     return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
 
 
-def unless_all_failed(outcomes: Sequence[Any], who: str) -> list[Failure]:
-    """The failures among the results of a `parallel`. With nothing else to go on, they are raised."""
+class Labelled(NamedTuple):
+    """A `key` for a branch that is known by more than it shows."""
+
+    label: str
+    value: object
+
+    def __repr__(self) -> str:
+        return self.label
+
+
+def failures_among(outcomes: Sequence[Any]) -> list[Failure]:
+    """Of a `parallel` that collects. The end of a budget is no failure, so that is raised."""
     failures = [each for each in outcomes if isinstance(each, Failure)]
+    raise_if_cut_short([each.error for each in failures])
+    return failures
+
+
+def unless_all_failed(outcomes: Sequence[Any], who: str) -> list[Failure]:
+    """As `failures_among`. With nothing else to go on, they are raised."""
+    failures = failures_among(outcomes)
     if failures and len(failures) == len(outcomes):
         raise ParallelFailed(f"Every {who} failed. The first: {described(failures[0].error)}", failures)
     return failures

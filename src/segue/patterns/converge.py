@@ -4,12 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
 from segue import Failure, parallel, phase
-from segue.extend import annotate, call, checked_items, span
-from segue.patterns.common import Agents, conversations, paragraphs, tagged, unless_all_failed, whole_number
+from segue.extend import annotate, call, checked_items, identify, span
+from segue.patterns.common import (
+    Agents,
+    conversations,
+    failures_among,
+    paragraphs,
+    tagged,
+    unless_all_failed,
+    whole_number,
+)
 from segue.patterns.verify import Verification, verify, votes_needed
 
 Severity = Literal["critical", "high", "medium", "low"]
@@ -82,25 +90,29 @@ def converge(
     votes_needed(threshold, whole_number("voters", voters))
     subjects, court = [_Subject(item) for item in checked_items(items)], _Court()
     conversation = conversations(agent)
+    found: Sequence[Any] = []
 
     def producer(subject: _Subject) -> list[Finding]:
         judged = "\n".join(map(str, court.judged(subject.raised)))
         prompt = paragraphs(_LOOK.format(item=subject.item, seek=seek), judged and _KNOWN + tagged("judged", judged))
-        findings: list[Finding] = call(conversation(0).data, prompt, list[Finding], readonly=True)
-        return findings
+        findings = call(conversation(0).data, prompt, list[Finding], readonly=True)
+        return [_placed(each, subject.item) for each in findings]
 
     def vote(finding: Finding) -> Verification:
-        context = f"It is offered as one of: {seek}\nIts author's evidence:\n{finding.evidence}"
+        item = next(each.item for each, own in zip(subjects, found, strict=True) if own and finding in own)
+        context = f"It is offered as one of: {seek}\nIt is about: {item}\nIts author's evidence:\n{finding.evidence}"
         return verify(str(finding), agent=agent, voters=voters, threshold=threshold, context=context)
 
     with span("converge", seek, max_rounds=max_rounds):
         while subjects and len(court.history) < max_rounds:
             with phase(f"Round {len(court.history) + 1}"):
                 found = parallel(producer, subjects, limit=limit, errors="collect", key=lambda each: each.item)
-                if not court.history:
+                failures_among(found)
+                if not court.history:  # Later, there are findings that must not be thrown away.
                     unless_all_failed(found, "producer")
                 new = court.unheard(found)
                 outcomes = parallel(vote, new, limit=limit, errors="collect", key=_identity)
+                failures_among(outcomes)
                 subjects = court.close_round(subjects, found, new, outcomes)
         result = court.result(converged=not subjects)
         annotate(passed=result.converged, outcome=f"{len(result.findings)} upheld{', not converged' * bool(subjects)}")
@@ -161,6 +173,16 @@ class _Court:
         )
         upheld.sort(key=lambda finding: get_args(Severity).index(finding.severity))
         return Convergence(converged, sum(bool(each.new) for each in self.history), upheld, rejected, self.history)
+
+
+def _placed(finding: Finding, item: Any) -> Finding:
+    """ "Line 1" is another place in each item. One that names a file is the same whoever found it."""
+    if re.search(r"\w\.[A-Za-z]", finding.place):
+        return finding
+    name = " ".join(str(item).split())
+    return replace(
+        finding, place=f"{name if len(name) <= 60 else f'{name[:50]}… {identify(name)[:6]}'}: {finding.place}"
+    )
 
 
 def _identity(finding: Finding) -> str:

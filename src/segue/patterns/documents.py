@@ -17,6 +17,7 @@ from segue.extend import read_source
 T = TypeVar("T")
 Place = tuple[str | int, ...]
 """The keys and indexes that lead to a part."""
+IsText = Callable[[Place, str], bool]
 MAX_BYTES = 32_000_000
 MAX_DEPTH = 100
 MAX_VALUES = 5_000_000
@@ -28,7 +29,7 @@ _NUMBER = re.compile(r"-?(0|[1-9]\d{0,30})(\.\d+)?([eE][-+]?\d{1,2})?", re.ASCII
 class Document:
     """`is_text` says where a YAML scalar stays as it was typed, so that `3.10` in a command is not 3.1."""
 
-    def __init__(self, path: Path, is_text: Callable[[Place], bool] = lambda place: False) -> None:
+    def __init__(self, path: Path, is_text: IsText) -> None:
         self.path, self._is_json = path, path.suffix.lower() == ".json"
         self.name = str(path).removeprefix(os.getcwd() + os.sep)
         try:
@@ -66,7 +67,7 @@ class Document:
         # JSON is YAML, but for its tabs and surrogate pairs.
         text = self._bytes.replace(b"\t", b" ").replace(b"\\u", b"__") if self._is_json else self._bytes
         with contextlib.suppress(UsageError):
-            _Yaml(self.name, lambda place: True, lines).read(text)
+            _Yaml(self.name, lambda *_: True, lines).read(text)
         return lines
 
     def _json(self) -> Any:
@@ -92,7 +93,7 @@ class Document:
 class _Yaml:
     """Builds from the parser's events, with YAML 1.2's scalars: a case called `no` or `on` must stay a word."""
 
-    def __init__(self, name: str, is_text: Callable[[Place], bool], lines: dict[Place, int] | None) -> None:
+    def __init__(self, name: str, is_text: IsText, lines: dict[Place, int] | None) -> None:
         import yaml
 
         self._yaml, self._name, self._is_text, self._lines = yaml, name, is_text, lines
@@ -130,7 +131,7 @@ class _Yaml:
         elif event.tag and event.tag != "tag:yaml.org,2002:str":
             raise self._error(event, "YAML reads a leading `!` as a tag. Put quotes around the text.")
         elif kind == "ScalarEvent":
-            plain = event.implicit[0] and not (event.value and self._is_text(place))
+            plain = event.implicit[0] and not (event.value and place and self._is_text(place, event.value))
             value = _scalar(event.value) if plain else event.value
         elif len(place) >= MAX_DEPTH:
             raise self._error(event, f"This is nested over {MAX_DEPTH} deep. Move a part to a file of its own.")

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 
-from segue import Completed, SegueError, StartFailed, UsageError, sh
+from segue import Completed, SegueError, StartFailed, TimedOut, UsageError, sh
 from segue.extend import call, give_up, left_behind, protected_changes, span
 from segue.patterns.common import whole_number
 
@@ -52,7 +53,8 @@ class Checked:
     def mistyped(self) -> bool:
         """The shell knows no such program, and no edit to the project would change that."""
         program = self.name.split()[0]
-        return self.result.code == 127 and program in self.result.stderr and "/" not in program
+        unknown = re.search(rf"(^|: ){re.escape(program)}: (command )?not found", self.result.stderr, re.MULTILINE)
+        return self.result.code == 127 and bool(unknown) and "/" not in program
 
     @property
     def request(self) -> str:
@@ -95,6 +97,8 @@ class Gate:
     def check(self, fixes: int = 0) -> Checked:
         try:
             result = self._run(self.command, readonly=True)
+        except TimedOut as error:  # A hang is a fault like any other.
+            result = Completed(124, stderr=str(error))
         except StartFailed as error:
             if not os.path.dirname(self.command[0]):  # A program at a path may be what the work is to make.
                 raise

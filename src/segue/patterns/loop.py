@@ -6,8 +6,8 @@ import contextlib
 import inspect
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
 
 from segue import BudgetExceeded, Stuck, UsageError, budget, log, notes, phase
 from segue.extend import annotate, call, decide, fingerprint, give_up, span
@@ -37,8 +37,17 @@ class LoopResult:
     failure: str = ""
     """What was still wrong."""
 
+    cut_by: Exception | None = field(default=None, repr=False, compare=False)
+
     def __bool__(self) -> bool:
         return self.status == "completed"
+
+    def require(self) -> Self:
+        """Raise `GateFailed` unless it completed. A resume under a higher limit then goes on with the loop."""
+        if not self:
+            message = f"The loop ended {self.status} after {self.turns} turns.\n{self.failure[-2000:]}"
+            raise GateFailed(message.strip()) from self.cut_by
+        return self
 
 
 def loop(
@@ -65,17 +74,16 @@ def loop(
     state = _Loop(work, goal, _as_gates(gates), done, memory)
     with span("loop", goal, max_turns=max_turns):
         status: Status
+        cut_by: Exception | None = None
         try:
             with contextlib.nullcontext() if max_seconds is None else budget(seconds=max_seconds):
                 status = state.run(max_turns)
-        except BudgetExceeded:
-            status = "budget_exhausted"
-        except Stuck:
-            status = "stuck"
+        except (BudgetExceeded, Stuck) as error:
+            status, cut_by = "stuck" if isinstance(error, Stuck) else "budget_exhausted", error
         state.learn(status)
         turns = f"{state.turns} turn{'s' * (state.turns != 1)}"
         annotate(passed=status == "completed", outcome=f"{status.replace('_', ' ')} after {turns}")
-    return LoopResult(status, state.turns, state.last, "" if status == "completed" else state.failure)
+    return LoopResult(status, state.turns, state.last, "" if status == "completed" else state.failure, cut_by)
 
 
 class _Loop:
@@ -84,6 +92,8 @@ class _Loop:
     ) -> None:
         if not (gates or done):
             raise UsageError('Something must decide when a loop is done. Give it gates=["pytest -q"], or `done`.')
+        if done is not None and not callable(done):
+            raise UsageError(f"`done` is a function. For a command, write gates=[{done!r}].")
         if hasattr(work, "fork"):
             fork = work.fork()
             gates = [replace(gate, fix=fork) if gate.fix is work else gate for gate in gates]
@@ -97,32 +107,33 @@ class _Loop:
 
     def run(self, max_turns: int) -> Status:
         self._begin()
-        idle, seen = 0, set[object]([(_NOISE.sub("", self.failure), None)])
-        while self.turns < max_turns and idle < PATIENCE:
+        progress = _Progress(self.failure)
+        while self.turns < max_turns and progress.idle < PATIENCE:
             with phase(f"Turn {self.turns + 1}"):
                 before = fingerprint()
-                self._take_turn(idle)
+                self._take_turn(progress.idle)
                 after = fingerprint()  # Before the gates, whose caches and logs are no progress.
                 self._check()
                 if not self._red and self._is_done():
                     return "completed"
+                annotate(passed=False)
             self.failure = self._describe() or _NOT_DONE
-            # Where files cannot show progress, the answer may.
-            said = None if self._red and after else repr(self.last)
-            standing = _NOISE.sub("", self.failure), said
-            idle = idle + 1 if (before == after or after in seen) and standing in seen else 0
-            seen |= {before, standing}
-        return "stuck" if idle == PATIENCE else "budget_exhausted"
+            # With no red gate to go by, progress may be in the answer alone.
+            progress.note(before, after, self.failure + ("" if self._red else repr(self.last)))
+        return "stuck" if progress.idle == PATIENCE else "budget_exhausted"
 
     def learn(self, status: Status) -> None:
-        if not (self._memory and self._last_red and self.turns):
+        if not (self._memory and self.turns):
             return
-        red = self._last_red[0]
-        cause = paragraphs(f"`{red.name}` failed: {self._goal}", red.tampering[:500] or red.result.tail())
-        if status == "completed":
-            notes.record(self._memory, cause=cause, fix=str(self.last or "")[-2000:])
-        else:
-            notes.record(self._memory, cause=cause, tags=["unsolved"])
+        if status != "completed":
+            notes.record(self._memory, cause=self._cause(self._red), tags=["unsolved"])
+        elif self._last_red:
+            notes.record(self._memory, cause=self._cause(self._last_red), fix=str(self.last or "")[-2000:])
+
+    def _cause(self, red: list[Checked]) -> str:
+        if not red:
+            return paragraphs(f"Not done after {self.turns} turns: {self._goal}", str(self.last or "")[-2000:])
+        return paragraphs(f"`{red[0].name}` failed: {self._goal}", red[0].tampering[:500] or red[0].result.tail())
 
     def _begin(self) -> None:
         """Find out for free what is red already, and what cannot run at all."""
@@ -163,6 +174,22 @@ class _Loop:
 
     def _describe(self) -> str:
         return paragraphs(*(each.request for each in self._red))
+
+
+class _Progress:
+    """Counts the turns in a row that end where the loop has been before."""
+
+    def __init__(self, failure: str) -> None:
+        self.idle = 0
+        self._files: set[str | None] = set()
+        self._standings = {_NOISE.sub("", failure)}
+
+    def note(self, before: str | None, after: str | None, standing: str) -> None:
+        self._files.add(before)
+        standing = _NOISE.sub("", standing)
+        nothing_new = after is not None and after in self._files and standing in self._standings
+        self.idle = self.idle + 1 if nothing_new else 0
+        self._standings.add(standing)
 
 
 def _judge(gate: Gate, mend: bool) -> Checked:

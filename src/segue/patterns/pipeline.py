@@ -8,7 +8,7 @@ from typing import Any
 
 from segue import Failure, SegueError, UsageError, parallel
 from segue.extend import Lane, annotate, checked_items, span
-from segue.patterns.common import described
+from segue.patterns.common import described, failures_among
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def pipeline(
     def each_item(item: Any) -> dict[str, Any]:
         results: dict[str, Any] = {}
         for label, stage in line.items():
-            branch = lanes[label].spawn(stage.function, item, key="stage", kind="stage", name=label)
+            branch = lanes[label].spawn(stage.function, item, key="stage", kind="stage", name=label, keepable=False)
             try:
                 item = results[label] = branch.result()
             except Exception as error:
@@ -105,6 +105,7 @@ def pipeline(
     listed = checked_items(items)
     with span("pipeline", " → ".join(line), stages=list(line)):
         outcomes = parallel(each_item, listed, limit=limit, errors="collect", key=key)
+        failures_among(outcomes)
         passages = [_passage(item, outcome) for item, outcome in zip(listed, outcomes, strict=True)]
         ok = sum(map(bool, passages))
         annotate(ok=ok, failed=len(passages) - ok)

@@ -9,7 +9,16 @@ from typing import Literal
 
 from segue import Failure, UsageError, parallel
 from segue.extend import annotate, call, span
-from segue.patterns.common import Agents, conversations, described, paragraphs, tagged, unless_all_failed, whole_number
+from segue.patterns.common import (
+    Agents,
+    Labelled,
+    conversations,
+    described,
+    paragraphs,
+    tagged,
+    unless_all_failed,
+    whole_number,
+)
 
 LENSES = (
     "evidence: do the sources themselves say this?",
@@ -87,8 +96,11 @@ def verify(
         ballot = call(conversation(number).data, prompt, Ballot, readonly=True, name="Try to refute it")
         return Vote(panel[number], ballot.holds, ballot.reason)
 
+    def seat(number: int) -> Labelled:
+        return Labelled(panel[number].partition(":")[0], claim)
+
     with span("verify", claim):
-        outcomes = parallel(sceptic, range(len(panel)), errors="collect", key=lambda at: panel[at].partition(":")[0])
+        outcomes = parallel(sceptic, range(len(panel)), errors="collect", key=seat)
         errors = [f"{panel[each.item]}: {described(each.error)}" for each in unless_all_failed(outcomes, "voter")]
         votes = [each for each in outcomes if not isinstance(each, Failure)]
         survived = sum(vote.holds for vote in votes)

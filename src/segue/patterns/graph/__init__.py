@@ -15,7 +15,7 @@ from segue.patterns.documents import Document, Place
 from segue.patterns.graph import keys
 from segue.patterns.graph.checking import Checker
 from segue.patterns.graph.library import Library, Tools
-from segue.patterns.graph.running import GraphFailed, GraphResult, Runner
+from segue.patterns.graph.running import GraphFailed, GraphResult, Runner, Where
 
 __all__ = ["Graph", "GraphFailed", "GraphResult"]
 
@@ -76,7 +76,7 @@ class Graph:
         vars(body)["__signature__"] = inspect.Signature(parameters + [history] * ("history" in self._plan.outer))
         body.__name__, body.__doc__ = self.name, self._written.get("description")
         made = flow(body)
-        made.file = self._file
+        made.file, made.is_async = self._file, self._is_async
         return made
 
     @property
@@ -113,13 +113,16 @@ class Graph:
 
         folder = Path(self._file).parent if self._file else Path.cwd()
         try:
-            self._plan = Checker(Library(folder, tools, load_graph), where).check(written)
+            checker = Checker(Library(folder, tools, load_graph), where)
+            self._plan, self._is_async = checker.check(written), checker.needs_async
         except RecursionError:
             raise UsageError(f"{where(())}: This graph is nested too deeply, or holds itself.") from None
         self._written = written if isinstance(written, dict) else {}
         Lane(self._written.get("limit"))
 
     def _execute(self, input: Any, history: str) -> GraphResult:
+        if self._is_async and (run := this_run()) and not run.is_async:
+            raise UsageError("This graph has async functions, so the flow that runs it must come from `segue.aio`.")
         given = {"input": {"output": input}, "history": {"output": history}}
         with span("graph", self._written.get("name", self.name), total=len(self._plan.nodes), nodes=self.outline()):
-            return Runner(self._written.get("limit", 8)).run(self._plan, given)[0]
+            return Runner(self._written.get("limit", 8)).run(self._plan, given, Where((self.name,)))[0]

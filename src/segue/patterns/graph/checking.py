@@ -197,6 +197,8 @@ class Checker:
         written = node.options[key]
         if isinstance(written, str) and "{" in written:
             return self._parse(written.strip(), (*place, key), scope)
+        if isinstance(written, str) and written.partition(".")[0] in scope:
+            raise _Problem((*place, key), f'For the value of a node, write {key}: "{{{written}}}".')
         return self._bind(self._library.function(written), True, node, place, scope)
 
     def _bind(self, function: Callable[..., Any], readonly: bool, node: Node, place: Place, scope: Scope) -> Call:

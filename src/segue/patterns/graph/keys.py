@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -46,7 +47,7 @@ CHOOSER = Key("a template or a function", _STRING, FUNCTION.fits)
 NODES = Key("a list of nodes", {"$ref": "#/$defs/nodes"}, lambda value: isinstance(value, list | tuple))
 SUBGRAPH = Key("a list of nodes", _SUBGRAPH, lambda value: isinstance(value, list | tuple | dict))
 
-_REPEATS = {"until": CHOOSER, "max_iterations": COUNT, "on_limit": _choice("fail", "continue")}
+_REPEATS = {"until": CHOOSER, "max_iterations": COUNT, "on_limit": _choice("fail", "continue"), "with": TABLE}
 AGENT_OPTIONS = {
     "access": _choice("read", "edit", "full"),
     "allow": WORDS,
@@ -83,6 +84,7 @@ KINDS: dict[str, dict[str, Key]] = {
     "value": {"value": ANY},
     "branch": {
         "branch": CHOOSER,
+        "with": TABLE,
         "cases": Key(
             "a mapping of names to lists of nodes",
             {"type": "object", "minProperties": 1, "additionalProperties": _SUBGRAPH},
@@ -107,8 +109,10 @@ def _word(value: Any) -> Any:
     return str(value) if type(value) in (int, float) or hasattr(value, "__fspath__") else value
 
 
-def is_text(place: Place) -> bool:
-    """Whether YAML's numbers and truth values are only words here."""
+def is_text(place: Place, typed: str) -> bool:
+    """Whether what YAML takes for a number or a truth value is only a word here."""
+    if re.fullmatch(r"\d+\.\d+0", typed) and "schema" not in place and place[-1] != "timeout":
+        return True  # A version, such as 3.10.
     key = next((part for part in reversed(place) if isinstance(part, str)), None)
     return key in _AS_TYPED and {"schema", "with", "value", "output"}.isdisjoint(place)
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
+import os
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from types import ModuleType
@@ -22,7 +23,6 @@ class Library:
     def __init__(self, folder: Path, tools: Tools, load_graph: Callable[[Path], Callable[..., Any]]) -> None:
         self._folder, self._load_graph = folder, load_graph
         self._tools = dict(tools) if isinstance(tools, Mapping) else {each.__name__: each for each in tools or ()}
-        self._import = functools.cache(import_file)
 
     def function(self, given: Any) -> Callable[..., Any]:
         if callable(given):
@@ -53,13 +53,22 @@ class Library:
             raise UsageError(f"There is no file {path}. A flow's path starts from the folder of the graph.")
         if path.suffix != ".py":
             return self._load_graph(path)
-        return self.function(find_flow(self._import(path), name or None))
+        return self.function(find_flow(_imported(path), name or None))
 
     def _module(self, name: str) -> ModuleType:
         path = self._folder / (name if name.endswith(".py") else name.replace(".", "/") + ".py")
         if path.is_file():
-            return self._import(path.resolve())
+            return _imported(path.resolve())
         try:
             return importlib.import_module(name)
         except Exception as error:
             raise UsageError(f"There is no file {path}, and `{name}` cannot be imported: {described(error)}") from None
+
+
+def _imported(path: Path) -> ModuleType:
+    """Once, whoever asks: with two copies of a module, one's dataclass is not the other's."""
+    for module in list(sys.modules.values()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(file, str) and file.endswith(path.name) and os.path.realpath(file) == str(path):
+            return module
+    return import_file(path)

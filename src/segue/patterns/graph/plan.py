@@ -27,12 +27,16 @@ class Node:
     """As they were written."""
     action: Any = None
     """Its templates, its script or its `Call`. For a branch, what chooses, and for a loop, what ends it."""
+    filled: dict[str, Any] = field(default_factory=dict)
+    """Those of its options that are templates too."""
     plans: dict[str, Plan] = field(default_factory=dict)
     """A branch's cases, or under "" a loop's body."""
     uses: dict[str, None] = field(default_factory=dict)
     """Every name from outside itself that it needs."""
     needs: list[str] = field(default_factory=list)
     """Those of them that are nodes beside it."""
+    rests_on: frozenset[str] = frozenset()
+    """The names from around its plan that reach it, also through other nodes."""
     after: int = 0
     """The length of the longest path that follows it."""
 
@@ -49,6 +53,10 @@ class Plan:
         for node in nodes:
             node.needs = [name for name in node.uses if name in by_id]
         order = list(graphlib.TopologicalSorter({node.id: node.needs for node in nodes}).static_order())
+        for node in map(by_id.__getitem__, order):
+            node.rests_on = frozenset().union(
+                *(by_id[name].rests_on if name in by_id else [name] for name in node.uses)
+            )
         for node in map(by_id.__getitem__, reversed(order)):
             rank = node.rank
             for need in map(by_id.__getitem__, node.needs):

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import time
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import InitVar, dataclass
+from typing import Any, Literal, NamedTuple
 
-from segue import BudgetExceeded, Failure, SegueError, Spawned, agent, sh
-from segue.extend import Lane, annotate, call, settle, span, this_run
-from segue.patterns.common import as_text, converted, described
+from segue import Failure, GateFailed, SegueError, Spawned, agent, sh
+from segue.extend import Lane, annotate, call, identify, is_dry_run, settle, span
+from segue.patterns.common import as_text, converted, described, failures_among
 from segue.patterns.graph import keys
 from segue.patterns.graph.plan import Call, Node, Plan
 from segue.patterns.graph.templates import Values, fill
@@ -26,11 +27,18 @@ _TRUTH = {"true": True, "yes": True, "false": False, "no": False}
 class NodeResult:
     status: Literal["completed", "failed", "skipped"]
     output: Any = None
-    seconds: float = 0.0
-    """In this attempt, so next to nothing if it was reused. Show it, and do not decide by it."""
+    took: InitVar[float] = 0.0
     iterations: int | None = None
     case: str | None = None
     error: Exception | None = None
+
+    def __post_init__(self, took: float) -> None:
+        vars(self)["_seconds"] = took
+
+    @property
+    def seconds(self) -> float:
+        """In this attempt, so next to nothing if it was reused. It is no field, as a result may be a step's input."""
+        return float(vars(self)["_seconds"])
 
 
 @dataclass(frozen=True)
@@ -50,31 +58,42 @@ class GraphFailed(SegueError):
         self.result, self.exceptions = result or GraphResult(None, {}), list(exceptions)
 
 
+class Where(NamedTuple):
+    """A plan's place in the whole graph."""
+
+    path: tuple[str, ...]
+    """The graph's name, and the cases that lead there."""
+    after: int = 0
+    """The length of the longest path that follows it."""
+
+
 class Runner:
     def __init__(self, limit: int) -> None:
-        # A branch or a loop only waits for the nodes inside it, which would never start if it took their place.
-        self._working, self._waiting = Lane(limit), Lane()
+        self._limit, self._working = limit, Lane(limit)
 
-    def run(self, plan: Plan, outer: Values, after: int = 0) -> tuple[GraphResult, Values]:
-        """`after` is the length of the path that follows the whole plan."""
-        spawned: dict[str, Spawned[Held]] = {}
-        seconds: dict[str, float] = {}
+    def run(self, plan: Plan, outer: Values, where: Where) -> tuple[GraphResult, Values]:
+        # A branch or a loop only waits for the nodes inside it, which would never start if it took their place.
+        waiting, spawned, seconds = Lane(self._limit), dict[str, Spawned[Held]](), dict[str, float]()
 
         def node(own: Node) -> Held:
             values = {name: spawned[name].result() if name in spawned else outer[name] for name in own.uses}
             began = time.perf_counter()
             try:
-                held: Held = getattr(self, f"_{own.kind}")(own, values, after + own.after)
+                held: Held = getattr(self, f"_{own.kind}")(own, values, where._replace(after=where.after + own.after))
                 return held
             finally:
                 seconds[own.id] = time.perf_counter() - began
 
+        given = {name: identify(outer[name]) for name in plan.outer}
         for each in plan.by_rank:
-            lane, needs = self._waiting if each.plans else self._working, [spawned[name] for name in each.needs]
+            lane, needs = waiting if each.plans else self._working, [spawned[name] for name in each.needs]
+            # With what it rests on from outside, so that two runs of one graph never take each other's nodes.
+            key = "/".join((*where.path, each.id, *(given[name] for name in sorted(each.rests_on))))
             spawned[each.id] = lane.spawn(
-                node, each, key=each.id, after=needs, rank=after + each.rank, kind="node", name=each.id
+                node, each, key=key, after=needs, rank=where.after + each.rank, kind="node", name=each.id
             )
         ended = settle(list(spawned.values()))
+        failures_among(ended)
         outcomes = dict(zip(spawned, ended, strict=True))
         results = {each.id: _result(each, outcomes, seconds.get(each.id, 0.0)) for each in plan.nodes}
         held = {id: each for id, each in outcomes.items() if not isinstance(each, Failure)}
@@ -83,8 +102,8 @@ class Runner:
         values = ChainMap(held, dict(outer))
         return GraphResult(_output(plan, values), results), values
 
-    def _prompt(self, node: Node, values: Values, after: int) -> Held:
-        options = node.options
+    def _prompt(self, node: Node, values: Values, where: Where) -> Held:
+        options = node.options | fill(node.filled, values)
         given: Any = options.get("agent")
         made = given.fork() if hasattr(given, "fork") else agent(given, **_picked(options, *keys.AGENT_OPTIONS))
         prompt, turn = node.action.text(values), _picked(options, "model", "readonly", "timeout")
@@ -92,8 +111,8 @@ class Runner:
             return {"output": call(made.data, prompt, options["schema"], **turn)}
         return {"output": str(call(made, prompt, **turn))}
 
-    def _run(self, node: Node, values: Values, after: int) -> Held:
-        options = _picked(node.options, "readonly", "check", "cwd", "timeout")
+    def _run(self, node: Node, values: Values, where: Where) -> Held:
+        options = _picked(node.options | fill(node.filled, values), "readonly", "check", "cwd", "timeout")
         if script := node.options.get("script"):
             done = sh(script.command(values), name=script.shown(values), **options)
         else:
@@ -101,29 +120,32 @@ class Runner:
         fields = {"ok": done.ok, "code": done.code, "stdout": done.stdout, "stderr": done.stderr}
         return {"output": done.stdout.rstrip("\r\n"), "fields": fields}
 
-    def _value(self, node: Node, values: Values, after: int) -> Held:
+    def _value(self, node: Node, values: Values, where: Where) -> Held:
         return {"output": _evaluate(node.action, values)}
 
     _call = _flow = _value
 
-    def _branch(self, node: Node, values: Values, after: int) -> Held:
+    def _branch(self, node: Node, values: Values, where: Where) -> Held:
         case = _case(_evaluate(node.action, values), list(node.plans))
         annotate(case=case, outcome=f"case {case}")
-        return {"output": self.run(node.plans[case], values, after)[0].output, "case": case}
+        return {
+            "output": self.run(node.plans[case], values, where._replace(path=(*where.path, case)))[0].output,
+            "case": case,
+        }
 
-    def _loop(self, node: Node, values: Values, after: int) -> Held:
+    def _loop(self, node: Node, values: Values, where: Where) -> Held:
         most = node.options.get("max_iterations", MAX_ITERATIONS)
         previous: Held = {"output": "", "empty": True}
         for count in itertools.count(1):
             with span("phase", f"Iteration {count}"):
-                result, inner = self.run(node.plans[""], {**values, node.id: previous}, after)
+                result, inner = self.run(node.plans[""], {**values, node.id: previous}, where)
                 previous = {"output": result.output}
-                ended = node.action and _is_true(_evaluate(node.action, {**inner, node.id: previous}))
+                ended = node.action and _has_ended(node.action, {**inner, node.id: previous})
             if ended or count == most:
                 break
         annotate(iterations=count, outcome=f"{count} iteration{'s' * (count > 1)}")
         if node.action and not ended and node.options.get("on_limit") != "continue":
-            raise GraphFailed(
+            raise GateFailed(
                 f"`until` is still false after {count} iterations. Raise `max_iterations` and resume, "
                 "or accept the last output with `on_limit: continue`."
             )
@@ -133,20 +155,31 @@ class Runner:
 def _evaluate(action: Any, values: Values) -> Any:
     if not isinstance(action, Call):
         return fill(action, values)
-    given = {name: converted(action.function, name, fill(each, values)) for name, each in action.arguments.items()}
+    given = {
+        name: converted(action.function, name, _own(fill(each, values))) for name, each in action.arguments.items()
+    }
     by_position = [name for name, each in action.parameters.items() if each.kind is each.POSITIONAL_ONLY]
     return action.durable(*[given.pop(name) for name in by_position if name in given], **given)
 
 
+def _own(value: Any) -> Any:
+    """A function may change what it is given, and other nodes must not see that."""
+    is_data = (
+        isinstance(value, list | dict | set) or hasattr(value, "__dataclass_fields__") or hasattr(value, "model_dump")
+    )
+    return copy.deepcopy(value) if is_data else value
+
+
 def _case(value: Any, cases: list[str]) -> str:
     text = as_text(value)
-    loose = {_word(case): case for case in reversed(cases)}
-    alike = [word for word, truth in _TRUTH.items() if truth is _TRUTH.get(_word(text))]
-    if found := [text] if text in cases else [loose[each] for each in (_word(text), *alike) if each in loose]:
-        return found[0]
+    if text in cases:
+        return text
+    for case in cases:
+        if _meaning(case) == _meaning(text):
+            return case
     if "default" in cases:
         return "default"
-    if _is_dry_run():
+    if is_dry_run():
         return cases[0]
     raise GraphFailed(
         f"{text!r:.200} is none of the cases: {', '.join(cases)}. Add a case called `default`, "
@@ -154,21 +187,21 @@ def _case(value: Any, cases: list[str]) -> str:
     )
 
 
-def _is_true(value: Any) -> bool:
-    """Free text is never taken for true: "not approved" is text."""
-    if _is_dry_run() or not isinstance(value, str):
-        return _is_dry_run() or bool(value)
-    if (truth := _TRUTH.get(_word(value) or "false")) is None:
-        raise GraphFailed(f"`until` must be true or false, not {value!r:.200}. Use a `schema` with a boolean.")
-    return truth
+def _has_ended(until: Any, values: Values) -> bool:
+    """A template is never taken for true by mistake: "not approved", {"approved": false} and exit code 1 are not."""
+    value = _evaluate(until, values)
+    if is_dry_run() or (isinstance(until, Call) and not isinstance(value, str)):
+        return is_dry_run() or bool(value)
+    if not isinstance(meaning := _meaning(as_text(value) or "false"), bool):
+        raise GraphFailed(
+            f"`until` must be true or false, not {value!r:.200}. Name a field that is, such as {{test.ok}}."
+        )
+    return meaning
 
 
-def _word(text: str) -> str:
-    return text.strip().strip(".*`\"'").casefold()
-
-
-def _is_dry_run() -> bool:
-    return bool((run := this_run()) and run.dry_run)
+def _meaning(text: str) -> str | bool:
+    word = text.strip().strip(".*`\"'").casefold()
+    return _TRUTH.get(word, word)
 
 
 def _output(plan: Plan, values: Values) -> Any:
@@ -184,16 +217,12 @@ def _result(node: Node, outcomes: Mapping[str, Held | Failure], seconds: float) 
         return NodeResult("completed", outcome["output"], seconds, outcome.get("iterations"), outcome.get("case"))
     if any(isinstance(outcomes[name], Failure) for name in node.needs):
         return NodeResult("skipped")
-    return NodeResult("failed", seconds=seconds, error=outcome.error)
+    return NodeResult("failed", took=seconds, error=outcome.error)
 
 
 def _failure(result: GraphResult) -> SegueError:
     errors = {id: each.error for id, each in result.nodes.items() if each.error}
     skipped = [id for id, each in result.nodes.items() if each.status == "skipped"]
-    if all(isinstance(each, BudgetExceeded) for each in errors.values()):  # As the block's owner expects.
-        exceeded = BudgetExceeded(str(next(iter(errors.values()))))
-        exceeded.exceptions = list(errors.values())
-        return exceeded
     lines = [f"  {id}: " + "\n    ".join(described(error).splitlines()[:12]) for id, error in errors.items()]
     more = f" and {len(skipped) - 20:,} more" if len(skipped) > 20 else ""
     lines += [f"So these were skipped: {', '.join(skipped[:20])}{more}"] if skipped else []

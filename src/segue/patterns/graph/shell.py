@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 import sys
 
@@ -10,6 +11,7 @@ from segue.patterns.graph.templates import Reference, Template, Values
 
 _EXPANSIONS = {'"': "${%s}", "'": "'\"${%s}\"'"}
 """By the kind of quotes around it. Outside any, it brings its own."""
+_LITERAL_UNTIL = {"'": "'", "#": "\n"}
 
 
 class Script:
@@ -42,29 +44,25 @@ class Script:
 
 
 class _Quoting:
-    """Follows which quotes, substitutions and comments are open."""
+    """Follows which quotes, substitutions and comments are open. Where it could be wrong, it refuses."""
 
     def __init__(self) -> None:
         self.open = [""]
-        self._last, self._here_document = "\n", False
+        self._last, self._text = "\n", ""
+        self._unsure = ""
 
     def read(self, text: str) -> None:
         for character in text:
-            inside, last, self._last = self.open[-1], self._last, character
-            if inside in ("'", "#"):
-                self._close_if(character == ("'" if inside == "'" else "\n"))
+            last, self._last = self._last, character
+            self._text = self._text[-5:] + character
+            if self.open[-1] in _LITERAL_UNTIL:
+                self._close_if(character == _LITERAL_UNTIL[self.open[-1]])
             elif last == "\\":
-                self._last = "x"
-            elif character in '"`' and character == inside:
-                self.open.pop()
-            elif character in '"`' or (character == "'" and inside != '"'):
-                self.open.append(character)
-            elif character == "(" and (inside != '"' or last == "$"):
-                self.open.append("((" if last == "(" or inside == "((" else "(")
-            elif inside != '"':
-                self._close_if(character == ")" and inside.startswith("("))
-                self._here_document |= character == last == "<"
-                self.open += ["#"] * (character == "#" and last.isspace())
+                self._last = "x"  # It is escaped, so it means nothing to the next one either.
+            elif self.open[-1] == '"':
+                self._in_quotes(character, last)
+            else:
+                self._in_code(character, last)
 
     def check(self, reference: Reference) -> None:
         if self._last == "$":
@@ -72,12 +70,31 @@ class _Quoting:
                 f"${reference} could be the node's value or the shell's variable. "
                 f"Write {reference} for the one, or ${{{reference}}} for the other."
             )
-        if self._here_document or "((" in self.open:
+        if self._last == "\\" and self.open[-1] not in _LITERAL_UNTIL:
+            raise ValueError(f"A backslash would escape {reference}. Double it, or write the command as a list.")
+        if where := "in arithmetic" if "((" in self.open else self._unsure:
             raise ValueError(
-                f"{reference} cannot be one argument in arithmetic, or after `<<`. "
-                f"Pipe it in instead: printf %s {reference} | ..."
+                f"{reference} cannot be one argument {where}. Put value={reference} first, and use $value."
             )
         self._last = "x"
+
+    def _in_quotes(self, character: str, last: str) -> None:
+        self._close_if(character == '"')
+        if character == "`" or last + character == "$(":
+            self.open.append(character)
+
+    def _in_code(self, character: str, last: str) -> None:
+        inside = self.open[-1]
+        if character == inside == "`" or (character == ")" and inside.startswith("(")):
+            self.open.pop()
+        elif character == "(":
+            self.open.append("((" if last == "(" or inside == "((" else "(")
+        elif character in "\"'`" or (character == "#" and last in " \t\n;&|()"):
+            self.open.append(character)
+        elif last + character == "<<":
+            self._unsure = "after `<<`"
+        elif inside == "(" and re.search(r"\bcase\s$", self._text):  # Its patterns end in a `)` that closes nothing.
+            self._unsure = "after a `case` in brackets"
 
     def _close_if(self, condition: bool) -> None:
         if condition:

@@ -9,7 +9,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from segue import SegueError
-from segue.extend import this_run
+from segue.extend import is_dry_run
 from segue.patterns.common import as_text
 from segue.patterns.graph.keys import ID
 
@@ -43,7 +43,7 @@ class Reference(NamedTuple):
             try:
                 value = _field(value, field)
             except (LookupError, AttributeError, ValueError):
-                if (run := this_run()) and run.dry_run:
+                if is_dry_run():
                     return "(placeholder)"
                 raise MissingField(f"{self} cannot be filled: there is no `{field}` in {as_text(value):.200}") from None
         return value
