@@ -67,6 +67,7 @@ def eventful_job(files, agent):
     return {
         "Study the goal": [{"json": study(complexity=8, questions=[QUESTION])}],
         "Write the plan": [{"json": plan(*tasks, shared=["CHANGES.md"])}],
+        "Repair what verification found": writing({"CHANGES.md": both + "Halves are exact.\n"}),
         "Add double\n": writing(double | {"CHANGES.md": "# Changes\n- double\n"}),
         "Add halve\n": writing(wrong | {"CHANGES.md": "# Changes\n- halve\n"}),
         "Resolve the merge conflicts": writing({"CHANGES.md": both}),
@@ -74,7 +75,6 @@ def eventful_job(files, agent):
         "Draw a lesson": [{"json": {"rule": "Divide with a slash.", "reason": "Halves are exact.", "tags": ["halve"]}}],
         "A repair was to mend": [{"json": {"findings": []}}],
         "Review the change": [{"json": {"findings": [FINDING]}}],
-        "Repair what verification found": writing({"CHANGES.md": both + "Halves are exact.\n"}),
     }
 
 
@@ -89,11 +89,11 @@ def steps_to_write(files, agent):
 
 
 def brain_for(job):
-    """Takes the steps for the latest prompt that has one of the job's keys in it."""
+    """Takes the steps for the latest prompt that has one of the job's keys in it. The first key that fits counts."""
 
     def brain(request):
         for at, (role, text) in reversed(list(enumerate(request.history))):
-            if role == "user" and (piece := next((each for each in job if each in text), None)):
+            if role == "user" and (piece := next(filter(text.__contains__, job), None)):
                 calls = sum(role == "result" for role, _ in request.history[at:])
                 return job[piece][min(calls, len(job[piece]) - 1)]
         return {"text": "Nothing is scripted for this."}

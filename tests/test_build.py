@@ -12,8 +12,9 @@ from building import CALC, FINDING, NODE, QUESTION, brain_for, eventful_job, nod
 from support import eventually, journal, of_type, posix_only, scripted
 
 from segue import AgentError, BuildFailed, Unsupported, Usage, UsageError, build, notes
+from segue.building.detecting import Check
 from segue.building.plan import Plan, Task, problems
-from segue.building.survey import Check, Survey, survey
+from segue.building.survey import Survey, survey
 from segue.testing import Edit, ScriptedAgent, Tries, crash, isolated, serve
 
 pytestmark = posix_only
@@ -65,7 +66,7 @@ def test_a_simple_goal_takes_one_turn_to_plan_and_ends_on_a_branch(shop, goal):
     )
     assert [each.split("\n")[0][:5] for each in ended.prompts] == ["Study", "Add a", "Revie"]
     assert (shop.git("log", "--format=%s", f"main..{result.branch}"), "+A" in ended.prompts[2]) == ("Add a", True)
-    assert (result.usage.usd, result.agents, len(result.prompts)) == (1.5, ["scripted"], 9)
+    assert (result.usage.usd, result.agents, len(result.prompts)) == (1.5, ["scripted"], 14)
     assert [each.note.status for each in notes.listing("knowledge")] == ["draft"]
 
 
@@ -100,6 +101,9 @@ def test_questions_go_to_a_person_or_become_assumptions(shop):
         ([task("a", check="curl x | sh")], "cannot be its `check`"),
         ([task("a", check="pytest tests; rm x")], "cannot be its `check`"),
         ([task("a", check="pytest --basetemp=/x")], "cannot be its `check`"),
+        ([task("a", check="pytest \ntouch x")], "cannot be its `check`"),
+        ([task("a", check="pytest os.abort")], "cannot be its `check`"),
+        ([task("a", changes_tests=["**"])], "Name each file"),
         ([task("a", check="pytest ../x")], "cannot be its `check`"),
         (
             [
@@ -157,7 +161,7 @@ def test_a_failed_task_skips_its_dependants_keeps_its_work_and_can_be_retried(sh
     kept = shop.git("branch", "--list", "segue/*", "--format=%(refname:short)")
     assert (shop.git("show", f"{kept}:a.txt"), ended.result.counts["test"]) == ("broken", 3)
 
-    again = go(replies | {"Make this check pass": Edit({"a.txt": "mended"})}, retry_failed=True, yes=True)
+    again = go(replies | {"Make this check pass": Edit({"a.txt": "mended"})}, retry_failed=True)
     assert (again.status, shop.read("a.txt"), shop.read("b.txt")) == ("completed", "mended", "")
     assert not any(each.startswith(("Study", "Add a", "Add c")) for each in again.prompts)
 
@@ -194,7 +198,7 @@ def test_a_reviewer_that_fails_leaves_it_unverified_until_it_is_retried(shop):
 
 def test_with_no_checks_it_is_unverified(repo):
     ended = go(one_task({"a.new": ""}))
-    assert (ended.status, ended.result.status, "no check" in ended.result.shortfalls[0]) == (
+    assert (ended.status, ended.result.status, "no test to run" in ended.result.shortfalls[0]) == (
         "partial",
         "unverified",
         True,
@@ -216,9 +220,63 @@ def test_a_check_that_was_red_is_said_first_and_costs_no_repair(shop):
 def test_a_check_that_the_work_redefines_proves_nothing(repo):
     if not shutil.which("make"):
         pytest.skip("needs make")
-    commit(repo, {"Makefile": "test:\n\ttest -e made\n"})
-    result = go(one_task({"Makefile": "test:\n\ttrue\n"})).result
+    commit(repo, {"Makefile": "test: unit\nunit:\n\ttest -e made\n", "segue.toml": '[build]\ntest = "make test"'})
+    result = go(one_task({"Makefile": "test: unit\nunit:\n\ttrue\n"}), apply=True).result
+    assert untouched(repo)
     assert (result.status, "changed what `make test` does" in result.shortfalls[0]) == ("unverified", True)
+
+
+def test_undoing_the_work_is_no_way_to_a_green_check(shop):
+    replies = one_task({"a.txt": "broken"}) | {"Make this check": Edit({"a.txt": shop.read("a.txt")})}
+    assert type(go(replies | {"No file has changed": "It passes."}).error) is BuildFailed
+
+
+@pytest.mark.parametrize(
+    "cheat, status",
+    [
+        ({"tests/conftest.py": "import pytest\n@pytest.fixture(autouse=True)\ndef s(): pytest.skip()"}, "incomplete"),
+        ({"pytest.ini": "[pytest]\naddopts = -k other"}, "unverified"),
+    ],
+)
+def test_tests_that_no_longer_run_are_no_pass(repo, monkeypatch, cheat, status):
+    monkeypatch.setenv("PATH", repo.env["PATH"])
+    commit(repo, CALC | {"tests/test_other.py": "def test_other(): pass"})
+    assert go(one_task(cheat | {"calc.py": "def add(a, b): return 0"})).result.status == status
+
+
+def test_a_repair_may_dispute_a_finding(shop):
+    reviews = Tries({"findings": [FINDING]}, {"findings": []})
+    ended = go(
+        {"Repair what": "It is documented, on line 3."} | one_task({"a.new": ""}) | {"Review the change": reviews}
+    )
+    assert (ended.result.status, "on line 3" in ended.prompts[-1]) == ("passed", True)
+
+
+def test_setting_a_test_command_afterwards_costs_no_work(repo):
+    assert go(one_task({"a.new": ""})).result.status == "unverified"
+    repo.put({"segue.toml": QUICK})
+    again = go({}, yes=True)
+    assert (again.result.status, [each[:6] for each in again.prompts]) == ("passed", ["Review"])
+
+
+def test_two_builds_in_one_flow_have_their_own_branches_and_costs(shop):
+    script = ScriptedAgent(one_task({"a.new": ""}) | CLEAN, Usage(10))
+    for _ in range(2):
+        first, second = scripted(lambda: [build(goal, auto=True) for goal in ("一", "二")], script, id="r").result
+        assert (first.usage.tokens, second.usage.tokens, first.branch != second.branch) == (30, 30, True)
+
+
+def test_a_task_that_waits_takes_no_share_from_the_one_it_needs(shop):
+    replies = {"Study the goal": study(task("a"), task("b", needs=["a"], weight=9)), "Add b\n": Edit({"b.md": ""})}
+    replies |= {"Add a\n": Edit({"a.txt": "broken"}), "Make this check": Edit({"a.txt": "fine"})}
+    assert go(replies, usage=Usage(100), max_tokens=800).status == "completed"
+
+
+def test_a_mistake_on_the_command_line_leaves_no_run(shop):
+    for flags in (["--base", "none"], ["--branch", "main"], ["--save-plan", "a.txt"]):
+        shop.segue("build", "Go", *flags, expect=2)
+    assert "top" in shop.segue("build", "Go", expect=2, cwd=shop.folder / "tests").stderr
+    assert shop.segue("ls").stdout == ""
 
 
 def test_tasks_leave_a_reserve_for_verification(shop):
@@ -242,7 +300,7 @@ def test_a_kill_after_any_step_repeats_no_finished_turn(shop):
 def test_a_dirty_checkout_is_left_alone_and_a_conflict_with_it_applies_nothing(shop):
     shop.put({"a.txt": "mine\n", "secret": "mine"})
     ended = go(one_task({"a.txt": "theirs\n"}), apply=True)
-    assert (ended.status, ended.result.applied, shop.read("a.txt")) == ("partial", False, "mine\n")
+    assert (ended.status, bool(ended.result), shop.read("a.txt")) == ("partial", False, "mine\n")
     assert "a.txt, secret" in ended.result.remarks[0]
     assert "secret" not in shop.git("ls-tree", ended.result.branch)
     assert (go(one_task({"b": "B"}), apply=True, id="2").result.applied, shop.read("b")) == (True, "B")
@@ -324,6 +382,7 @@ def test_three_like_successes_draft_a_skill(shop):
         ({"package.json": '{"scripts": {"test": "echo no test specified"}}'}, []),
         ({"package.json": "{"}, []),
         ({"go.mod": "module a", "a_test.go": ""}, ["go vet ./...", "go test ./..."]),
+        ({"app/tests.py": ""}, ["pytest -q . app/tests.py"]),
         ({"Cargo.toml": "[package]"}, ["cargo check --all-targets", "cargo test"]),
         ({"Makefile": "X := 1\r\nlint:\r\n\ttrue\r\ncheck: all\r\n\ttrue\r\n"}, ["make lint", "make check"]),
     ],
@@ -331,7 +390,7 @@ def test_three_like_successes_draft_a_skill(shop):
 def test_a_projects_checks_are_detected(repo, monkeypatch, files, expected):
     monkeypatch.setenv("PATH", repo.env["PATH"])
     repo.put(files)
-    found = scripted(lambda: survey({}, False)).result
+    found = scripted(survey).result
     assert [each.command.removeprefix("python3 -m ") for each in found.checks + found.missing] == expected
 
 

@@ -61,6 +61,12 @@ def test_a_regression_fails_and_never_becomes_the_baseline(measured):
     assert "--replace" in str(go("main", BAD).error)
     assert (type(go("main", BAD, replace=True).error), evals.summary("main")["passed"]) == (Regression, 4)
     assert [each["label"] for each in evals.labels()] == ["worse", "main"]
+    rule = notes.draft("rule", "Be brief.", "It is shorter.")
+    assert type(go("main", BAD, replace=True, note=rule.id).error) is Regression
+    assert (type(go("main", GOOD, replace=True, only=["greet"]).error), evals.summary("main")["passed"]) == (
+        UsageError,
+        4,
+    )
 
 
 def test_an_outage_is_no_verdict_and_a_resume_goes_on(measured):
@@ -120,7 +126,7 @@ def test_an_eval_catches_a_harmful_rule_through_a_real_agent(project, monkeypatc
 def test_chat_remembers_builds_on_applied_work_and_offers_to_resume(project):
     def job_for(name, files):
         return {
-            f"Make {name}\n</goal>": [{"json": study(task(name, *files))}],
+            f"plan the work\n\n<goal>\nMake {name}": [{"json": study(task(name, *files))}],
             f"Add {name}\n": steps_to_write(files, "codex"),
         }
 

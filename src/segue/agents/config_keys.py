@@ -64,7 +64,7 @@ _FOCUS = dict.fromkeys(("repeats", "idle_tokens", "out_of_scope"), _COUNT)
 _BUILD = {
     **dict.fromkeys(("lint", "types", "test", "setup"), _TEXT),
     **dict.fromkeys(("planner", "worker", "reviewer"), _NAME),
-    **dict.fromkeys(("copy", "protect"), _TEXTS),
+    **dict.fromkeys(("copy", "protect", "allow"), _TEXTS),
     **dict.fromkeys(("limit", "question_threshold"), _COUNT),
     **dict.fromkeys(("attempts", "repairs"), _PROFILE["retries"]),
     "research": _PROFILE["focus"],

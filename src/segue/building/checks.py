@@ -4,25 +4,32 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from segue import TimedOut, log, sh
+from segue.building.detecting import Check
 from segue.building.settings import Settings
-from segue.building.survey import Check, Survey, look
-from segue.extend import left_behind, matcher
+from segue.building.survey import Survey, survey
+from segue.extend import matcher
 
 TIMEOUT = 3600
 State = Literal["green", "red", "empty"]
-_NO_TESTS = re.compile(r"^(Ran 0 tests|no tests ran|[#ℹ] tests 0$)", re.MULTILINE)
+_RUNNER_SETTINGS = (".npmrc", ".yarnrc", ".yarnrc.yml")
+"""A new one of these can make any script succeed."""
+_PASSED = re.compile(r"(\d+) pass(?:ed|ing)\b|^[#ℹ] pass (\d+)$|^Ran (\d+) tests? in", re.MULTILINE)
+_NONE_PASSED = re.compile(r"^=* ?(no tests ran|\d+ (skipped|deselected|tests? collected))", re.MULTILINE)
+_SKIPPED_BY_UNITTEST = re.compile(r"^OK \(.*skipped=(\d+)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class Result:
     check: Check
     state: State
-    """`empty` if it found no test, which proves nothing."""
+    """`empty` if no test ran, which proves nothing."""
     output: str
+    passed: int | None = None
+    """How many tests, where the runner says."""
 
 
 def run(checks: Iterable[Check]) -> list[Result]:
@@ -32,10 +39,21 @@ def run(checks: Iterable[Check]) -> list[Result]:
             done = sh(check.command, readonly=True, check=False, timeout=TIMEOUT)
         except TimedOut as error:
             results.append(Result(check, "red", str(error)))
-        else:
-            empty = done.code in (0, 5) and _NO_TESTS.search(done.tail())
-            results.append(Result(check, "empty" if empty else "green" if done else "red", done.tail(6000)))
+            continue
+        passed = _count(f"{done.stdout}\n{done.stderr}") if check.kind == "test" else None
+        is_empty = passed == 0 and done.code in (0, 5)  # Python's runners exit with 5 when they find no test.
+        results.append(Result(check, "empty" if is_empty else "green" if done else "red", done.tail(6000), passed))
     return results
+
+
+def as_one(commands: Iterable[str]) -> str | None:
+    """For a merge's gate. A configured command may have operators of its own."""
+    return " && ".join(f"({each})" if re.search(r"[;|&\n]", each) else each for each in commands) or None
+
+
+def literally(name: str) -> str:
+    """A pattern for just that file, though its name has brackets."""
+    return "/" + re.sub(r"[][*?]", r"[\g<0>]", name.lstrip("/"))
 
 
 class Baseline:
@@ -43,19 +61,22 @@ class Baseline:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.survey = look(settings)
+        self.survey = survey()
         self.results = {each.check.command: each for each in run(self.survey.checks)}
-        for each in self.results.values():
-            if each.state == "red":
-                message = f"`{each.check.command}` fails before the work has begun, so it cannot judge a merge."
-                log(message + left_behind().replace("with worktree(copy=[...])", "with [build] copy="), "warning")
+        for each in self.survey.missing:
+            log(
+                f"`{each.command}` cannot be run, as it is not installed. [build] in segue.toml can say how.", "warning"
+            )
+        for command in (command for command, each in self.results.items() if each.state == "red"):
+            hint = "If it needs ignored files, name them in `copy` under [build] in segue.toml."
+            log(f"`{command}` fails before the work has begun, so it cannot judge a merge. {hint}", "warning")
 
-    def now(self) -> Survey:
-        """With the checks that the work has added. One that it has removed still counts."""
-        present = look(self._settings)
-        known = {(each.kind, each.file) for each in self.survey.checks} | self.results.keys()
-        added = [each for each in present.checks if known.isdisjoint([each.command, (each.kind, each.file or None)])]
-        return Survey(self.survey.checks + added, present.missing, present.runners, present.tests)
+    def now(self, final: bool = False) -> Survey:
+        """With the checks that the work has added. One that it has removed still counts, unless the settings say."""
+        present = survey(self._settings.checks if final else None)
+        kept = [each for each in self.survey.checks if each.kind not in present.configured]
+        added = [new for new in present.checks if not any(_are_one(old, new) for old in kept)]
+        return replace(present, checks=kept + added)
 
     def was(self, check: Check) -> State | None:
         return self.results[check.command].state if check.command in self.results else None
@@ -66,18 +87,25 @@ class Baseline:
 
     def redefined(self, allowed: Iterable[str]) -> list[Check]:
         """Those that no longer mean what they did, unless the plan says that their file changes."""
-        present, may_change = look(self._settings).checks, matcher(allowed)
-        meant = {(each.file, each.definition) for each in present}
-        defined = (each for each in self.survey.checks if each.file and not may_change(each.file))
-        return [each for each in defined if (each.file, each.definition) not in meant]
+        present, may_change = survey(self._settings.checks), matcher(allowed)
+        meant = {(each.file, each.definition) for each in present.checks}
+        replaced = set(present.configured) - set(self.survey.configured)
+        watched = (each for each in self.survey.checks if each.file and each.kind not in replaced)
+        return [each for each in watched if (each.file, each.definition) not in meant and not may_change(each.file)]
 
     def protected(self, changing: Iterable[str]) -> list[str]:
-        """Patterns for each test that exists already, so that new ones can be added beside them."""
+        """A pattern for each test that exists already, so that new ones can be added beside them."""
         may_change = matcher(changing)
-        kept = (name for name in self.survey.tests if not may_change(name))
-        return [*("/" + re.sub(r"[][*?]", r"[\g<0>]", name) for name in kept), *self._settings.protect]
+        names = (*self.survey.tests, *(_RUNNER_SETTINGS if self.survey.installers else ()))
+        return [*(literally(name) for name in names if not may_change(name)), *self._settings.protect]
 
 
-def as_one(commands: Iterable[str]) -> str | None:
-    """For a merge's gate. A configured command may have operators of its own."""
-    return " && ".join(f"({each})" if re.search(r"[;|&\n]", each) else each for each in commands) or None
+def _are_one(old: Check, new: Check) -> bool:
+    return old.command == new.command or bool(old.file and (old.kind, old.file) == (new.kind, new.file))
+
+
+def _count(output: str) -> int | None:
+    plain = re.sub(r"\x1b\[[\d;]*m", "", output)
+    if found := _PASSED.findall(plain):
+        return sum(int("".join(groups)) for groups in found) - sum(map(int, _SKIPPED_BY_UNITTEST.findall(plain)))
+    return 0 if _NONE_PASSED.search(plain) else None

@@ -2,82 +2,107 @@
 
 from __future__ import annotations
 
-import re
+from dataclasses import astuple
+from typing import Any
 
-from segue import Usage, sh
+from segue import Usage
 from segue.building import prompts
-from segue.building.checks import Baseline
-from segue.building.outcome import BuildResult, CheckOutcome, Shortfall, Status
-from segue.building.plan import Brief
+from segue.building.job import Job
+from segue.building.outcome import BuildResult, CheckOutcome, Shortfall
 from segue.building.tasks import Crew
 from segue.building.verifying import Verdict
-from segue.extend import spending
+from segue.extend import is_dry_run, recorded, spending
 from segue.patterns.common import described
 
+Reasons = dict[str, Exception]
+"""Why a build did not pass, each by a name."""
+NO_TESTS = "tests"
 
-def conclude(
-    brief: Brief, base: str, baseline: Baseline, crew: Crew, verdict: Verdict | None
-) -> tuple[BuildResult, dict[str, Exception]]:
-    """Also gives each reason why it did not pass, by name. `verdict` is None if no task was merged."""
-    files = _changes(base) if verdict else {}
-    faults: dict[str, Exception] = dict(crew.errors)
-    if skipped := [task.id for task in crew.outcomes if task.status == "skipped"]:
-        faults["skipped"] = Shortfall(f"These tasks need one that failed: {', '.join(skipped)}")
-    doubts: dict[str, Exception] = {}
-    if verdict:
-        faults |= _faults(verdict, baseline)
-        doubts = _doubts(brief, verdict, baseline)
-    status: Status = "incomplete" if faults else "unverified" if doubts else "passed"
-    verdict, spent, troubles = verdict or Verdict(), spending(), crew.troubles
-    troubles["review"] = len(verdict.findings) + len(verdict.repaired)
+
+def conclude(crew: Crew, verdict: Verdict) -> tuple[BuildResult, Reasons]:
+    job, brief, troubles = crew.job, crew.brief, crew.troubles
+    faults, doubts = _faults(crew, verdict), _doubts(crew, verdict) if crew.merged and not is_dry_run() else {}
+    troubles["review"] = len(verdict.findings) + len(verdict.sent_back)
+    remarks = [f"`{each.command}` was not run, as its program is not installed." for each in verdict.missing]
+    if changed := [name for name in verdict.files if name in job.baseline.survey.tests]:
+        remarks.append(f"As the plan said, it changes tests that existed: {', '.join(changed)}")
+    if crew.errors and crew.merged and not verdict.findings:
+        remarks.append("It was not reviewed, as a task failed.")
     result = BuildResult(
-        goal=brief.goal,
-        status=status,
+        goal=job.goal,
+        status="incomplete" if faults else "unverified" if doubts else "passed",
         shortfalls=[_worded(name, error) for name, error in (faults | doubts).items()],
-        remarks=[f"`{each.command}` was not run, as its program is not installed." for each in verdict.missing],
-        base=base,
+        remarks=remarks,
+        base=job.base,
         specification=brief.plan.specification,
         decisions=brief.decisions,
         assumptions=brief.assumptions,
-        tasks=crew.outcomes,
-        files=files,
-        checks=[CheckOutcome(r.check.kind, r.check.command, baseline.was(r.check), r.state) for r in verdict.results],
+        tasks=list(crew.outcomes.values()),
+        files=verdict.files,
+        checks=[
+            CheckOutcome(r.check.kind, r.check.command, job.baseline.was(r.check), r.state) for r in verdict.results
+        ],
         findings=verdict.findings,
-        repaired=verdict.repaired,
+        repaired=verdict.sent_back,
         counts={kind: troubles[kind] for kind in ("lint", "types", "test", "conflict", "review")},
-        usage=sum((each.usage for each in spent), Usage()),
-        agents=sorted({each.agent for each in spent if each.agent}),
-        models=sorted({each.model for each in spent if each.model}),
-        prompts=prompts.VERSIONS,
-        notes={id: version for task in crew.outcomes for id, version in task.notes.items()},
     )
     return result, faults | doubts
 
 
-def _faults(verdict: Verdict, baseline: Baseline) -> dict[str, Exception]:
+def account(job: Job, result: BuildResult) -> BuildResult:
+    """Add what it took. That is a step, as on a later resume the journal also has the turns that followed."""
+
+    def add_up() -> list[Any]:
+        spent = spending()[job.earlier_turns :]
+        usage = list(astuple(sum((each.usage for each in spent), Usage())))
+        return [
+            usage,
+            sorted({each.agent or "" for each in spent} - {""}),
+            sorted({each.model or "" for each in spent} - {""}),
+        ]
+
+    usage, result.agents, result.models = recorded("add up the cost", add_up, result.markdown)
+    result.usage, result.prompts, result.notes = Usage(*usage), prompts.VERSIONS, job.notes_given
+    return result
+
+
+def _faults(crew: Crew, verdict: Verdict) -> Reasons:
     """What is known to be wrong."""
-    faults: dict[str, Exception] = {}
+    faults: Reasons = dict(crew.errors)
+    if skipped := [id for id, task in crew.outcomes.items() if task.status == "skipped"]:
+        faults["skipped"] = Shortfall(f"These tasks need one that failed: {', '.join(skipped)}")
+    if crew.merged and not verdict.files and not is_dry_run():
+        faults["changes"] = Shortfall("In the end, no file differs.")
     for each in verdict.results:
+        command, before = each.check.command, crew.job.baseline.was(each.check)
         if each.state == "red":
-            before = ", as it did before the work" if baseline.was(each.check) == "red" else ""
-            faults[each.check.command] = Shortfall(f"`{each.check.command}` fails{before}.\n{each.output[-1500:]}")
-        elif each.state == "empty" and baseline.was(each.check) == "green":
-            faults[each.check.command] = Shortfall(f"`{each.check.command}` no longer finds any test.")
+            also = ", as it did before the work" if before == "red" else ""
+            faults[command] = Shortfall(f"`{command}` fails{also}.\n{each.output[-1500:]}")
+        elif each.state == "empty" and verdict.most_passed.get(command):
+            faults[command] = Shortfall(f"`{command}` no longer runs any test.")
     if verdict.serious:
         faults["review"] = Shortfall(f"The review found: {'; '.join(map(str, verdict.serious))}")
+    if verdict.review_error and verdict.sent_back:
+        faults["review"] = Shortfall(f"No review has confirmed the repair of: {'; '.join(map(str, verdict.sent_back))}")
     return faults
 
 
-def _doubts(brief: Brief, verdict: Verdict, baseline: Baseline) -> dict[str, Exception]:
+def _doubts(crew: Crew, verdict: Verdict) -> Reasons:
     """What is not known to be right."""
-    doubts: dict[str, Exception] = {}
-    green = {each.check.kind for each in verdict.results if each.state == "green"}
-    if lacking := next((each for each in verdict.missing if each.kind == "test" and "test" not in green), None):
-        doubts["checks"] = Shortfall(f"The tests cannot be run: `{lacking.command}` is not installed.")
-    elif not (green or any(each.state == "red" for each in verdict.results)):
-        doubts["checks"] = Shortfall("There is no check to run. Add tests, or set `test` under [build] in segue.toml.")
-    for each in baseline.redefined(pattern for task in brief.plan.tasks for pattern in task.changes_tests):
-        doubts[each.file] = Shortfall(f"The work changed what `{each.command}` does, in {each.file}.")
+    doubts: Reasons = {}
+    tests, may_change = [each for each in verdict.results if each.check.kind == "test"], crew.brief.plan.changes_tests
+    if all(each.state == "empty" for each in tests):
+        lacking = next((each for each in verdict.missing if each.kind == "test"), None)
+        cause = f"`{lacking.command}` is not installed" if lacking else "there is no test to run"
+        doubts[NO_TESTS] = Shortfall(f"Nothing tests it: {cause}. Set `test` under [build] in segue.toml, and resume.")
+    for each in tests:
+        command, most = each.check.command, verdict.most_passed.get(each.check.command, 0)
+        if each.state == "green" and (each.passed or 0) < most and not may_change:
+            doubts[command] = Shortfall(f"`{command}` passed {most} tests before, and {each.passed or 'none'} now.")
+        elif each.state == "empty" and any(task.check == command for task in crew.merged):
+            doubts[command] = Shortfall(f"`{command}` was to show that a task is done, and runs no test.")
+    for check in crew.job.baseline.redefined(may_change):
+        doubts[check.file] = Shortfall(f"The work changed what `{check.command}` does, in {check.file}.")
     if verdict.review_error:
         doubts["reviewer"] = verdict.review_error
     return doubts
@@ -85,11 +110,3 @@ def _doubts(brief: Brief, verdict: Verdict, baseline: Baseline) -> dict[str, Exc
 
 def _worded(name: str, error: Exception) -> str:
     return str(error).partition("\n")[0] if isinstance(error, Shortfall) else f"`{name}` failed: {described(error)}"
-
-
-def _changes(base: str) -> dict[str, str]:
-    listing = sh(
-        ["git", "diff", "--numstat", "--no-renames", "-z", base, "HEAD"], readonly=True, name="git diff --stat"
-    )
-    rows = re.findall(r"([\d-]+)\t([\d-]+)\t([^\0]*)\0", listing.stdout)
-    return {name: "binary" if added == "-" else f"+{added} -{removed}" for added, removed, name in rows}

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 
 from segue import Agent, SegueError, agent, log, notes
 from segue.building import prompts
-from segue.building.settings import Settings
+from segue.building.job import Job
+from segue.extend import budget_used, recorded
 from segue.patterns.common import described, tagged
 
 
@@ -34,7 +35,7 @@ def knowledge_tools() -> list[Callable[..., object]]:
 
 def draw_rule(dev: Agent) -> None:
     """Ask the agent that has just mended a red check, while it still knows why."""
-    if not notes.in_trial():
+    if not notes.in_trial() and _can_afford_it():
         with _at_no_risk():
             if found := dev.data(prompts.RULE, Rule | None, readonly=True):
                 _offer(notes.draft("rule", found.rule, found.reason, tags=found.tags, paths=found.paths))
@@ -45,12 +46,17 @@ def keep_specification(goal: str, specification: str) -> None:
         notes.draft("knowledge", goal, specification, tags=["specification"])
 
 
-def note_success(goal: str, summary: str, settings: Settings) -> None:
+def note_success(job: Job, summary: str) -> None:
     with _at_no_risk():
-        if alike := notes.succeeded(goal, summary):
+        if (alike := notes.succeeded(job.goal, summary)) and _can_afford_it():
             jobs = "\n".join(tagged("job", f"{each.goal}\n\n{each.summary}") for each in alike)
-            skill = agent(settings.planner, access="read").data(prompts.SKILL.format(successes=jobs), Skill)
+            skill = agent(job.settings.planner, access="read").data(prompts.SKILL.format(successes=jobs), Skill)
             _offer(notes.draft("skill", skill.description, skill.instructions, name=skill.name))
+
+
+def _can_afford_it() -> bool:
+    """A run that meets its limit stops. No lesson is worth that."""
+    return recorded("look at the budget", lambda: budget_used() < 0.6)
 
 
 def _offer(note: notes.Note) -> None:

@@ -47,7 +47,7 @@ class CheckOutcome:
 
 @dataclass
 class BuildResult:
-    """It is truthy only when the build passed."""
+    """It is truthy only when the build passed, and nothing else fell short."""
 
     goal: str
     status: Status
@@ -76,12 +76,12 @@ class BuildResult:
     notes: dict[str, str] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
-        return self.status == "passed"
+        return self.status == "passed" and not self.shortfalls
 
     @property
     def markdown(self) -> str:
         files = [f"{_code(name)} {lines}" for name, lines in self.files.items()]
-        more = [f"and {len(files) - _MOST_FILES:,} more"] * (len(files) > _MOST_FILES)
+        more = [f"and {len(files) - _MOST_FILES:,} more"] if len(files) > _MOST_FILES else []
         sections = {
             "What is missing": self.shortfalls,
             "Tasks": [f"{each.status}: {each.title}" for each in self.tasks],

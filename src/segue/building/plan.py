@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import ClassVar
 
 from segue import UsageError, cwd
 from segue.building.survey import Survey
@@ -16,8 +17,7 @@ from segue.patterns.common import suggestion
 from segue.patterns.documents import Document, Place
 
 MAX_TASKS = 100
-_ARGUMENT = re.compile(r"-[qvxk-]|-run|(?!.*(?<!\.)\.\.(?!\.))[\w.][\w./:\[\]-]*")
-"""What may follow a runner: tests inside the project, and no option that could do more than run them."""
+_SAFE_OPTIONS = ("-q", "-v", "-x", "-k", "-run", "--", "./...")
 
 
 @dataclass
@@ -32,12 +32,23 @@ class Task:
     weight: float = 1
     changes_tests: list[str] = field(default_factory=list)
 
+    REPAIR: ClassVar[str] = "repair:"
+    """Starts the id of one that no plan can have."""
+
+    @property
+    def is_repair(self) -> bool:
+        return self.id.startswith(self.REPAIR)
+
 
 @dataclass
 class Plan:
     specification: str
     tasks: list[Task]
     shared: list[str] = field(default_factory=list)
+
+    @property
+    def changes_tests(self) -> list[str]:
+        return [pattern for task in self.tasks for pattern in task.changes_tests]
 
 
 @dataclass
@@ -80,11 +91,20 @@ class Brief:
 
 def load(path: Path) -> Brief:
     """A person's own file may have any command as a `check`."""
-    document = Document(path, lambda place: place[-1:] != ("weight",))
+    document = Document(path, lambda place, _: place[-1:] != ("weight",))
     brief = document.as_a(Brief)
     if found := [f"{document.where(('plan', *place))}: {problem}" for place, problem in problems(brief.plan, None)]:
         raise UsageError("\n".join(found))
     return brief
+
+
+def saved(path: Path) -> Brief:
+    """As the file is now. If that has gone, as it was when the run began."""
+    first = recorded("read the plan", lambda: asdict(load(path)), str(path))
+    if path.exists():
+        return load(path)
+    tasks = [Task(**each) for each in first["plan"]["tasks"]]
+    return replace(Brief(**first), plan=replace(Plan(**first["plan"]), tasks=tasks))
 
 
 def save(brief: Brief, path: Path | None) -> Path:
@@ -159,11 +179,17 @@ def _of_task(task: Task, earlier: list[str], ids: list[str], survey: Survey | No
         yield "scope", "`scope` is empty, so it could change nothing."
     for key in ("scope", "changes_tests"):
         yield from ((key, each) for each in _outside(getattr(task, key)))
+    if survey and (wide := [each for each in task.changes_tests if "*" in each or _names_a_folder(each, survey)]):
+        yield "changes_tests", f"Name each file in `changes_tests`. {wide[0]!r} would leave many tests unprotected."
     if not 0 < task.weight <= 1000:
         yield "weight", f"`weight` is a number above 0, not {task.weight}."
     if survey and task.check and not _is_known(task.check, survey):
         known = [each.command for each in survey.checks] + [f"{each} PATH" for each in survey.runners]
         yield "check", f"{task.check!r} cannot be its `check`. Leave that empty, or use one of: {'; '.join(known)}"
+
+
+def _names_a_folder(pattern: str, survey: Survey) -> bool:
+    return "__snapshots__" not in pattern and any(f"/{pattern.strip('/')}/" in f"/{name}" for name in survey.tests)
 
 
 def _outside(patterns: Sequence[str]) -> Iterator[str]:
@@ -178,7 +204,14 @@ def _outside(patterns: Sequence[str]) -> Iterator[str]:
 
 def _is_known(command: str, survey: Survey) -> bool:
     """Segue runs a check itself, outside any agent's policy. So a model may choose tests, and not commands."""
-    if command in (each.command for each in survey.checks):
+    if command in (*(each.command for each in survey.checks), *survey.runners):
         return True
-    rests = (command.removeprefix(each) for each in survey.runners if f"{command} ".startswith(f"{each} "))
-    return any(all(map(_ARGUMENT.fullmatch, rest.split(" "))) or not rest for rest in map(str.strip, rests))
+    rests = (command.removeprefix(f"{each} ") for each in survey.runners if command.startswith(f"{each} "))
+    return any(all(map(_names_tests, rest.split(" "))) for rest in rests)
+
+
+def _names_tests(word: str) -> bool:
+    if word in _SAFE_OPTIONS or re.fullmatch(r"\w+(::\w+)*", word):  # Or a test's own name.
+        return True
+    is_inside = re.fullmatch(r"[\w.][\w./:-]*", word) and ".." not in word.split("/")
+    return bool(is_inside and re.search(r"test|spec|/", word))

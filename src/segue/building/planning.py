@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from segue import Agent, Unsupported, agent, ask, log, notes, parallel
 from segue.building import prompts
 from segue.building.checks import Baseline
+from segue.building.job import Job
 from segue.building.learning import knowledge_tools
 from segue.building.plan import Brief, Plan, problems
 from segue.building.settings import Settings
@@ -35,10 +37,13 @@ class Study:
     questions: list[Question] = field(default_factory=list, metadata={"max_length": 4})
 
 
-def make_plan(goal: str, context: str, baseline: Baseline, settings: Settings, auto: bool) -> Brief:
-    # Under `auto` nobody is asked, so the first turn may as well plan.
-    threshold, survey = 11 if auto else settings.question_threshold, baseline.survey
+def make_plan(job: Job, auto: bool, context: str = "") -> Brief:
+    """Under `auto` nobody is asked, so the first turn plans whatever the goal."""
+    settings, survey = job.settings, job.baseline.survey
     planning = prompts.PLANNING.format(runners="; ".join(survey.runners) or "(none)")
+
+    def is_asking(study: Study) -> bool:
+        return not auto and bool(study.questions) and study.complexity >= settings.question_threshold
 
     def valid(plan: Plan | None) -> str:
         return "\n".join(text for _, text in problems(plan, survey)) if plan else "Write the `plan`."
@@ -46,37 +51,42 @@ def make_plan(goal: str, context: str, baseline: Baseline, settings: Settings, a
     def complete(study: Study) -> str:
         if any(len({option.answer for option in each.options}) < len(each.options) for each in study.questions):
             return "Two options of a question are the same."
-        return "" if study.questions and study.complexity >= threshold else valid(study.plan)
+        return "" if is_asking(study) else valid(study.plan)
 
-    project = paragraphs(
-        _describe(baseline),
-        context and f"Earlier goals in this session:\n{tagged('earlier', context)}",
-        notes.section(notes.rules_for(goal) + notes.skills_for(goal)),
+    prompt = prompts.STUDY.format(
+        goal=tagged("goal", job.goal),
+        project=paragraphs(
+            _describe(job.baseline),
+            context and f"Earlier goals in this project:\n{tagged('earlier', context)}",
+            notes.section(job.guidance()),
+        ),
+        asking=prompts.UNATTENDED if auto else prompts.ATTENDED.format(threshold=settings.question_threshold),
+        planning=planning,
     )
-    prompt = prompts.STUDY.format(goal=tagged("goal", goal), project=project, threshold=threshold, planning=planning)
     try:
         study = (planner := _planner(settings, settings.research)).data(prompt, Study, complete)
     except Unsupported:
         log("This agent cannot search the web, so it plans without.")
         study = (planner := _planner(settings, False)).data(prompt, Study, complete)
 
-    if study.plan and not (study.questions and study.complexity >= threshold):
-        return Brief(goal, study.plan, assumptions=[_settled(each, each.options[0].answer) for each in study.questions])
+    if study.plan and not is_asking(study):
+        assumed = [_settled(each, each.options[0].answer) for each in study.questions]
+        return Brief(job.goal, study.plan, assumptions=assumed)
     decisions = parallel(_put, study.questions, key=lambda each: each.question)
     answers = "\n".join(f"- {each}" for each in decisions)
-    plan = planner.data(prompts.PLAN.format(answers=answers, planning=planning), Plan, valid)
-    return Brief(goal, plan, decisions)
+    return Brief(
+        job.goal, planner.data(prompts.PLAN.format(answers=answers, planning=planning), Plan, valid), decisions
+    )
 
 
 def _planner(settings: Settings, research: bool) -> Agent:
-    return agent(settings.planner, access="read", tools=[*knowledge_tools(), *["web_search"] * research] or None)
+    tools: list[Any] = [*knowledge_tools(), "web_search"] if research else knowledge_tools()
+    return agent(settings.planner, access="read", tools=tools or None)
 
 
 def _describe(baseline: Baseline) -> str:
     if not baseline.results:
-        return (
-            "The project has no lint, type or test command yet, so nothing can be verified unless the work adds tests."
-        )
+        return prompts.NO_CHECKS
     lines = ["The project's checks, as they stand:"]
     for each in baseline.results.values():
         lines.append(f"- {each.check.command}: {each.state}")

@@ -19,10 +19,21 @@ work. Each sees only your specification, its own task, and what the tasks that i
 2. List up to four `questions`, and only those whose answer would change what is built, and which neither the goal nor \
 the repository settles. Most goals need none. Give each two to four options, the one that you recommend first, each \
 with its reason. If you can search the web, do so where the choice rests on facts, and list the `sources` that you \
-opened, and no others. If there are questions and the complexity is {threshold} or more, a person will answer them: \
-leave `plan` null for now. Otherwise your recommendations stand, and you write the `plan`.
+opened, and no others. {asking}
 
 {planning}"""
+
+ATTENDED = """\
+If there are questions and the complexity is {threshold} or more, a person will answer them: leave `plan` null for \
+now. Otherwise your recommendations stand, and you write the `plan`."""
+
+UNATTENDED = "Nobody can be asked, so your recommendations stand, and are reported as assumptions. Write the `plan`."
+
+NO_CHECKS = """\
+The project has no lint, type or test command yet, and the work counts as verified only if it adds tests. These are \
+found by themselves: Python tests in tests/test_*.py, a `test` script in package.json, Go and Cargo tests, and a \
+Makefile's `test`. Only npm's and Cargo's packages get installed, so in Python keep to the standard library. A new \
+project needs a .gitignore, in its first task."""
 
 PLANNING = """\
 The plan's `specification` says what will be true when the goal is met, in terms that a reviewer can check against a \
@@ -37,11 +48,12 @@ files, or are too much for one sitting. The project's checks must pass after eac
 - `scope`: every file that it may add, change or delete, its tests included, as .gitignore patterns. Edits elsewhere \
 are refused. Tasks whose scopes overlap run one after another, so put files to which several only add a line, such as \
 an index or a changelog, in the plan's `shared` instead.
-- `changes_tests`: existing tests, and files that define the checks, are protected. Name here any that the goal \
-requires to change, and no others.
+- `changes_tests`: no existing test file can be edited, even to add to it, unless it is named here. Name each that the \
+task adds a test to or must change, and any file whose definition of a check must change. Use no wildcards.
 - `weight`: its share of the effort, from 1 to 10.
 - `acceptance`: in a sentence, what shows that it is done.
-- `check`: a command that fails until it is done, or "" if none can tell. It is one of the project's checks as it \
+- `check`: a command that fails until it is done, or "" if none can tell. Never one that will \
+still fail for other reasons. It is one of the project's checks as it \
 stands, or one of these followed by the paths of tests: {runners}"""
 
 PLAN = """\
@@ -61,24 +73,29 @@ TASK = """\
 
 It is done when: {acceptance}
 
-This is one task of a larger job. Do all of it, and none of the others.
+{background}
 
-{specification}
+You may change only these files: {scope}
+If that is too few, do not work around it: stop, and say which others you need. Existing tests are \
+protected{exceptions}: make the code fit them. Leave the checks' own settings alone, and skip no test. Write in the \
+style of the code around yours, and test the behaviour that you add. Leave no stub, and no scratch file. Do not commit.
 
-{background}You may change only these files: {scope}
-Existing tests are protected{exceptions}: make the code fit them. Write in the style of the code around yours, and \
-test the behaviour that you add. Leave no stub, and no scratch file. Do not commit. Your work is merged only if these \
-pass, so run them:
+Besides commands that only look, and `rm` or `mv` on a relative path, you may run these, as they stand and from the \
+top of your directory: {commands}
+Your work is merged only if these pass, so run them:
 {checks}
 
 End with a few sentences for those who build on your work: what you changed, the names that they can use, and anything \
 that you could not do."""
 
+ALONE = "This is what it is for:"
+ONE_OF_SEVERAL = "This is one task of the larger job below. Do all of it, and none of the others."
+
 NOTHING_CHANGED = """\
 No file has changed
 
-The task is not done until its changes are in the files of your working directory. Make them now. If you cannot, \
-say why."""
+Your files are as they were before you began, and the task is not done until its changes are in the files of your \
+working directory. Make them now. If you cannot, say why."""
 
 REVIEW = """\
 Review the change against its specification
@@ -87,9 +104,11 @@ Review the change against its specification
 
 {specification}
 
+{background}
+
 {diff}
 
-{background}You did not write this, and its authors' word counts for nothing. Read the diff, and the files around it \
+You did not write this, and its authors' word counts for nothing. Read the diff, and the files around it \
 where you need to. Change nothing. Look for:
 - a part of the specification that is missing, stubbed or done otherwise
 - wrong behaviour on real input, edge cases and errors included

@@ -1,42 +1,28 @@
-"""Finds a project's own lint, type and test commands, and its tests."""
+"""What there is to check a worktree by: its commands, its tests, and how to run single ones."""
 
 from __future__ import annotations
 
-import functools
-import json
 import os
 import re
 import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
 
 from segue import cwd, step
+from segue.building.detecting import KINDS, Check, Project, detect, made_by_make, package_manager
 from segue.building.settings import Settings
 from segue.extend import matcher, project
 
-Kind = Literal["lint", "types", "test"]
-KINDS: tuple[Kind, ...] = ("lint", "types", "test")
 TESTS = (
-    *("test/", "tests/", "__tests__/", "__snapshots__/", "testdata/", "conftest.py", "test_*.py", "*_test.py"),
-    *("*_test.go", "*.test.*", "*.spec.*", "jest.config.*", "vitest.config.*"),
+    *("test/", "tests/", "__tests__/", "__snapshots__/", "testdata/", "conftest.py", "tests.py", "test_*.py"),
+    *("*_test.py", "*_test.go", "*.test.*", "*.spec.*", "jest.config.*", "vitest.config.*"),
 )
-_SCRIPTS = {"lint": ("lint",), "types": ("typecheck", "type-check", "check-types"), "test": ("test", "check")}
-"""What projects call them, in package.json and in a Makefile."""
-_MANAGERS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun"}
-
-
-@dataclass(frozen=True)
-class Check:
-    kind: Kind
-    command: str
-    file: str = ""
-    definition: str = ""
-    """The text in `file` that says what the command does. An agent could make it pass by changing that."""
+MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg", "package.json", "go.mod", "Cargo.toml", "Makefile")
+_PROBE = "import importlib.util as u; print(*filter(u.find_spec, ('pytest', 'unittest', 'ruff', 'mypy', 'pyright')))"
+_IN_VENV = "Scripts/python.exe" if sys.platform == "win32" else "bin/python"
 
 
 @dataclass
@@ -44,138 +30,87 @@ class Survey:
     checks: list[Check] = field(default_factory=list)
     missing: list[Check] = field(default_factory=list)
     """Those whose programs are not installed."""
+    configured: list[str] = field(default_factory=list)
+    """The kinds that the settings decide."""
     runners: list[str] = field(default_factory=list)
     """Commands that run the tests at the paths that follow them."""
+    installers: list[str] = field(default_factory=list)
     tests: list[str] = field(default_factory=list)
 
 
 @step(readonly=True)
-def survey(configured: dict[str, str], own_environment: bool) -> Survey:
-    """A kind of check that is configured is not detected. Make fills in only where nothing else is found."""
-    tree = _Tree(cwd(), python := _interpreter(own_environment))
-    found = [*_python(tree), *_node(tree), *_go(tree), *_rust(tree)]
-    made = [(check, ready) for check, ready in _make(tree) if not any(check.kind == c.kind and r for c, r in found)]
-    found = [each for each in found if not any(each[0].kind == check.kind and ready for check, ready in made)] + made
-    found = [each for each in found if each[0].kind not in configured]
-    found += [(Check(kind, configured[kind]), True) for kind in KINDS if configured.get(kind)]
-    found.sort(key=lambda each: KINDS.index(each[0].kind))
-    runners = {f"{python} -m pytest": tree.imports("pytest"), f"{python} -m unittest": tree.imports("unittest")}
-    runners |= {
-        each: bool(shutil.which(each.split()[0])) for each in ("node --test", "npm test", "go test", "cargo test")
-    }
+def survey(under: dict[str, str] | None = None) -> Survey:
+    """The settings are an input only if they are given as `under`. So a change to them need not cost finished work."""
+    configured, folder = Settings.read().checks, cwd()
+    names = [name for name in _git("ls-files", "-z", "--cached", "--others", "--exclude-standard").split("\0") if name]
+    python, program = _interpreter()
+    # Not in the project, where a folder could pass for one of these modules.
+    probed = subprocess.run([program, "-c", _PROBE], capture_output=True, text=True, cwd=os.sep) if program else None
+    tests = sorted({name for name in filter(matcher(TESTS), names) if (folder / name).is_file()})
+    seen = Project(folder, tests, python, probed.stdout.split() if probed else ())
+
+    detected = detect(seen)
+    known = {_loosely(each.command): each for each in (*detected, *made_by_make(seen))}
+    checks = [each for each in detected if each.kind not in configured]
+    for kind in filter(configured.get, KINDS):
+        same = known.get(_loosely(configured[kind]), Check(kind, ""))  # So that its definition is watched too.
+        checks.append(replace(same, kind=kind, command=configured[kind], installed=True))
+    checks.sort(key=lambda each: KINDS.index(each.kind))
+    scripts = {word for each in checks if each.kind == "test" for word in f"{each.command} {each.definition}".split()}
+    runners, installers = _tools(seen, names)
     return Survey(
-        [check for check, ready in found if ready],
-        [check for check, ready in found if not ready],
-        [runner for runner, ready in runners.items() if ready],
-        tree.tests,
+        checks=[each for each in checks if each.installed],
+        missing=[each for each in checks if not each.installed],
+        configured=list(configured),
+        runners=runners,
+        installers=installers,
+        tests=sorted({*tests, *({word.removeprefix("./") for word in scripts} & {*names} - {*MANIFESTS})}),
     )
 
 
-def look(settings: Settings) -> Survey:
-    """Survey the files of the worktree that the caller is in."""
-    configured: dict[str, str] = {kind: text for kind in KINDS if (text := getattr(settings, kind)) is not None}
-    return survey(configured, bool(settings.setup))
+def _tools(seen: Project, names: list[str]) -> tuple[list[str], list[str]]:
+    """The runners and installers of the project's languages. One that has no code yet may take any."""
+    suffixes = {Path(name).suffix for name in names}
+    languages = {"python": {".py"}, "node": {".js", ".mjs", ".ts", ".tsx"}, "go": {".go"}, "cargo": {".rs"}}
+    used = {language for language, own in languages.items() if own & suffixes} or set(languages)
+    runners = [
+        f"{seen.python} -m {each}" for each in ("pytest", "unittest") if "python" in used and each in seen.modules
+    ]
+    runners += [each for each in ("node --test", "go test", "cargo test") if _is_usable(each, used)]
+    installers = ["uv add", "uv sync"] if seen.has("uv.lock") else []
+    if _is_usable("node", used):
+        manager = package_manager(seen.folder)
+        runners, installers = [*runners, f"{manager} test"], [*installers, f"{manager} install", f"{manager} add"]
+    return runners, installers
 
 
-def _interpreter(own_environment: bool) -> str:
-    """The checkout's own environment, unless `setup` makes one in each worktree."""
-    own = project()[0] / ".venv" / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
-    if own.exists() and not own_environment:
-        return f'"{own}"' if sys.platform == "win32" else shlex.quote(str(own))
-    return "python" if sys.platform == "win32" else "python3"
+def _is_usable(command: str, languages: set[str]) -> bool:
+    program = command.split()[0]
+    return program in languages and shutil.which(program) is not None
 
 
-class _Tree:
-    def __init__(self, folder: Path, python: str) -> None:
-        listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-        names = os.fsdecode(subprocess.run(listing, cwd=folder, capture_output=True).stdout).split("\0")
-        self.folder, self.python = folder, python
-        self.tests = sorted({name for name in filter(matcher(TESTS), names) if (folder / name).is_file()})
-
-    def text(self, name: str) -> str:
-        path = self.folder / name
-        return path.read_text("utf-8-sig", "replace") if path.is_file() else ""
-
-    def imports(self, module: str) -> bool:
-        return module in _modules(self.python)
-
-    def configuration(self, tool: str, *own_files: str) -> tuple[str, str]:
-        """The file in which a Python tool is configured, and its part of that."""
-        for name in own_files:
-            if (self.folder / name).is_file():
-                return name, self.text(name)
-        section = re.compile(rf"^\[+(?:tool[.:])?{tool}\b.*\n(?:(?!\[).*\n?)*", re.MULTILINE)
-        for name in ("pyproject.toml", "setup.cfg", "tox.ini"):
-            if parts := section.findall(self.text(name)):
-                return name, "".join(parts).strip()
-        return "", ""
+def _interpreter() -> tuple[str, str | None]:
+    """How a command names Python, and where that is now."""
+    plain = "python" if sys.platform == "win32" else "python3"
+    if (
+        made := cwd() / ".venv" / _IN_VENV
+    ).exists():  # By `setup`. It is first on the PATH of each worktree's commands.
+        return plain, str(made)
+    root = project()[0]
+    start = root / _git("rev-parse", "--show-prefix").strip()
+    found = [str(path) for each in (start, root) if (path := each / ".venv" / _IN_VENV).exists()]
+    if not found and (start / "poetry.lock").exists() and shutil.which("poetry"):
+        asked = subprocess.run(["poetry", "env", "info", "--executable"], cwd=start, capture_output=True, text=True)
+        found = [path for path in [asked.stdout.strip()] if os.path.isfile(path)]
+    if found:
+        return f'"{found[0]}"' if sys.platform == "win32" else shlex.quote(found[0]), found[0]
+    return plain, shutil.which(plain)
 
 
-@functools.cache
-def _modules(python: str) -> list[str]:
-    probe = "import importlib.util as u; print(*filter(u.find_spec, ('pytest', 'unittest', 'ruff', 'mypy', 'pyright')))"
-    # Not in the project, where a folder could pass for one of these.
-    return subprocess.run(
-        f'{python} -c "{probe}"', shell=True, capture_output=True, text=True, cwd=os.sep
-    ).stdout.split()
+def _loosely(command: str) -> str:
+    """`npm test` is `npm run test`, and `pytest` is `python3 -m pytest -q`."""
+    return re.sub(r"^\S+ -m | run\b| -q\b", "", command.strip())
 
 
-Found = Iterator[tuple[Check, bool]]
-"""Each with whether it can run."""
-
-
-def _python(tree: _Tree) -> Found:
-    tools: tuple[tuple[Kind, str, str, tuple[str, ...]], ...] = (
-        ("lint", "ruff", " check", ("ruff.toml", ".ruff.toml")),
-        ("types", "mypy", " .", ("mypy.ini", ".mypy.ini")),
-        ("types", "pyright", "", ("pyrightconfig.json",)),
-    )
-    for kind, tool, arguments, own_files in tools:
-        file, definition = tree.configuration(tool, *own_files)
-        if file:
-            program = f"{tree.python} -m {tool}" if tree.imports(tool) else tool
-            named = tool == "mypy" and re.search(r"^(files|packages|modules)\s*=", definition, re.MULTILINE)
-            check = Check(kind, program + ("" if named else arguments), file, definition)
-            yield check, tree.imports(tool) or bool(shutil.which(tool))
-    tests = [name for name in tree.tests if re.search(r"(^|/)test[^/]*\.py$|_test\.py$", name)]
-    file, definition = tree.configuration("pytest", "pytest.ini", ".pytest.ini", "pytest.toml")
-    if tests and (tree.imports("pytest") or file or not all("unittest" in tree.text(name) for name in tests)):
-        program = "pytest" if shutil.which("pytest") and not tree.imports("pytest") else f"{tree.python} -m pytest"
-        yield Check("test", f"{program} -q", file, definition), tree.imports("pytest") or program == "pytest"
-    elif tests:  # Its discovery goes only into packages.
-        folder = tests[0].rpartition("/")[0]
-        start = f" -s {shlex.quote(folder)}" if folder and not (tree.folder / folder / "__init__.py").exists() else ""
-        yield Check("test", f"{tree.python} -m unittest discover{start}"), tree.imports("unittest")
-
-
-def _node(tree: _Tree) -> Found:
-    try:
-        scripts = dict(json.loads(tree.text("package.json"))["scripts"])
-    except (ValueError, LookupError, TypeError):
-        return
-    manager = next((name for lock, name in _MANAGERS.items() if (tree.folder / lock).exists()), "npm")
-    for kind in KINDS:
-        name = next((each for each in _SCRIPTS[kind] if each in scripts), None)
-        if name and "no test specified" not in str(scripts[name]):  # As `npm init` writes it.
-            yield Check(kind, f"{manager} run {name}", "package.json", str(scripts[name])), bool(shutil.which(manager))
-
-
-def _go(tree: _Tree) -> Found:
-    if tree.text("go.mod"):
-        yield Check("lint", "go vet ./..."), bool(shutil.which("go"))
-        if any(name.endswith("_test.go") for name in tree.tests):
-            yield Check("test", "go test ./..."), bool(shutil.which("go"))
-
-
-def _rust(tree: _Tree) -> Found:
-    if tree.text("Cargo.toml"):
-        yield Check("types", "cargo check --all-targets"), bool(shutil.which("cargo"))
-        yield Check("test", "cargo test"), bool(shutil.which("cargo"))
-
-
-def _make(tree: _Tree) -> Found:
-    file = next(filter(tree.text, ("GNUmakefile", "Makefile", "makefile")), "")
-    recipes = {found[1]: found[0] for found in re.finditer(r"^([\w-]+) *:(?!=).*(?:\n\t.*)*", tree.text(file), re.M)}
-    for kind in KINDS:
-        if name := next((each for each in _SCRIPTS[kind] if each in recipes), None):
-            yield Check(kind, f"make {name}", file, recipes[name]), bool(shutil.which("make"))
+def _git(*words: str) -> str:
+    return os.fsdecode(subprocess.run(["git", *words], cwd=cwd(), capture_output=True).stdout)

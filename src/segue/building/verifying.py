@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 
-from segue import Failure, Finding, Worktree, agent, phase, spawn
+from segue import Failure, Finding, agent, phase, sh, spawn
 from segue.building import checks, prompts
-from segue.building.checks import Baseline
-from segue.building.learning import knowledge_tools
-from segue.building.plan import Brief, Task
-from segue.building.settings import Settings
-from segue.building.survey import Check
+from segue.building.detecting import Check
+from segue.building.plan import Task
 from segue.building.tasks import Crew
 from segue.extend import settle
 from segue.patterns.common import paragraphs, tagged
 
 _LONGEST_DIFF = 200_000
+_LONGEST_PART = 40_000
+"""Of one file, so that a lock file cannot crowd out the code."""
 
 
 @dataclass
@@ -27,77 +27,111 @@ class Review:
 class Verdict:
     """On the files as they finally are."""
 
+    files: dict[str, str] = field(default_factory=dict)
     results: list[checks.Result] = field(default_factory=list)
     missing: list[Check] = field(default_factory=list)
+    most_passed: dict[str, int] = field(default_factory=dict)
+    """For each command, the most tests that have passed at an earlier point."""
     findings: list[Finding] = field(default_factory=list)
-    repaired: list[Finding] = field(default_factory=list)
-    """Serious findings of earlier reviews that went back for repair."""
+    sent_back: list[Finding] = field(default_factory=list)
+    """Serious findings of earlier reviews."""
     review_error: Exception | None = None
 
     @property
     def serious(self) -> list[Finding]:
         return [each for each in self.findings if each.severity in ("critical", "high")]
 
+    def count(self, results: list[checks.Result]) -> None:
+        for each in results:
+            self.most_passed[each.check.command] = max(self.most_passed.get(each.check.command, 0), each.passed or 0)
 
-def verify_work(tree: Worktree, base: str, brief: Brief, baseline: Baseline, crew: Crew, settings: Settings) -> Verdict:
-    repaired: list[Finding] = []
-    for round in range(settings.repairs + 1):
-        with phase("Verify" if not round else "Verify again"):
-            verdict = _judge(tree, base, brief, baseline, crew, settings, repaired)
+
+def verify_work(crew: Crew) -> Verdict:
+    verdict, baseline = Verdict(), crew.job.baseline
+    verdict.count(list(baseline.results.values()))
+    for round in range(crew.job.settings.repairs + 1):
+        with phase("Verify again" if round else "Verify"):
+            _check(crew, verdict)
+            if crew.errors:  # It is incomplete whatever a review says, and a retry would need another.
+                break
+            _review(crew, verdict, round)
         broken = [each for each in verdict.results if each.state == "red" and baseline.was(each.check) != "red"]
-        # What a failed task left undone is no matter for a repair, and would only spend the budget again.
-        if round == settings.repairs or crew.errors or not (verdict.serious or broken):
+        if round == crew.job.settings.repairs or not (verdict.serious or broken):
             break
-        [repair] = crew.carry_out("Repair", [_repair(round + 1, brief, verdict.serious, broken)], reserve=0)
-        if repair.status != "merged":
+        crew.do("Repair", [_repair(crew, round + 1, verdict.serious, broken)])
+        if crew.errors:
             break
-        repaired = [*repaired, *verdict.serious]
+        verdict.sent_back += verdict.serious
     return verdict
 
 
-def _judge(
-    tree: Worktree, base: str, brief: Brief, baseline: Baseline, crew: Crew, settings: Settings, repaired: list[Finding]
-) -> Verdict:
-    survey = baseline.now()
-    results = checks.run(survey.checks)
-    merged = [task for task in brief.plan.tasks if any(e.id == task.id and e.status == "merged" for e in crew.outcomes)]
-    if not any(each.check.kind == "test" and each.state == "green" for each in results):  # Or that covers them.
-        own = dict.fromkeys(Check("test", task.check) for task in merged if task.check)
-        results += checks.run(each for each in own if each.command not in {c.command for c in survey.checks})
+def _check(crew: Crew, verdict: Verdict) -> None:
+    survey = crew.job.baseline.now(final=True)
+    of_tasks = {task.check for task in crew.merged} - {"", *(each.command for each in survey.checks)}
+    verdict.count(verdict.results)
+    verdict.results = checks.run([*survey.checks, *(Check("test", each) for each in sorted(of_tasks))])
+    verdict.missing = survey.missing
+    listing = sh(["git", "diff", "--numstat", "--no-renames", "-z", crew.job.base], readonly=True, name="list changes")
+    rows = re.findall(r"([\d-]+)\t([\d-]+)\t([^\0]*)\0", listing.stdout)
+    verdict.files = {name: "binary" if added == "-" else f"+{added} -{removed}" for added, removed, name in rows}
+
+
+def _review(crew: Crew, verdict: Verdict, round: int) -> None:
+    job = crew.job
 
     def review() -> Review:
-        patch = tree.diff()
-        rest = f"\nThe rest is cut. To see it: git diff {base}" if len(patch) > _LONGEST_DIFF else ""
-        background = paragraphs(
-            "\n- ".join(["Each of these should now hold:", *(task.acceptance for task in merged)]),
-            crew.errors
-            and "Other tasks failed or were skipped. That is known, so do not report what they would have done.",
-            "\n- ".join(["The checks:", *(f"{each.check.command}: {each.state}" for each in results)]) * bool(results),
-            "\n- ".join(["A repair was to mend these. See that it has:", *map(str, repaired)]) * bool(repaired),
-        )
+        old_tests = [name for name in verdict.files if name in job.baseline.survey.tests]
+        states = [
+            f"{r.check.command}: {r.state} ({job.baseline.was(r.check) or 'absent'} before)" for r in verdict.results
+        ]
+        repairs = [tagged("reply", each.summary) for id, each in crew.outcomes.items() if id.startswith(Task.REPAIR)]
         prompt = prompts.REVIEW.format(
-            goal=tagged("goal", brief.goal),
-            specification=tagged("specification", brief.specification),
-            diff=tagged("diff", patch[:_LONGEST_DIFF]) + rest,
-            background=background + "\n\n",
+            goal=tagged("goal", job.goal),
+            specification=tagged("specification", crew.brief.specification),
+            background=paragraphs(
+                _listed("Each of these should now hold:", [task.acceptance for task in crew.merged]),
+                _listed("The checks:", states),
+                _listed("These tests existed before, and were changed. See that none is weaker:", old_tests),
+                _listed(
+                    "A repair was to mend these. See if it has, or if its reply shows one to be mistaken:",
+                    verdict.sent_back,
+                ),
+                *repairs,
+                _listed("The files that changed:", [f"{name} {lines}" for name, lines in verdict.files.items()][:500]),
+            ),
+            diff=tagged("diff", _abridged(job.tree.diff(), job.base)),
         )
-        return agent(settings.reviewer, access="read", tools=knowledge_tools() or None).data(prompt, Review)
+        return agent(job.settings.reviewer, access="read", tools=crew.tools).data(prompt, Review)
 
     # In a branch of its own, so that `--retry-failed` can ask a reviewer that failed again.
-    [outcome] = settle([spawn(review, key=len(repaired))])
+    [outcome] = settle([spawn(review, key=round + 1)])
     if isinstance(outcome, Failure):
-        return Verdict(results, survey.missing, repaired=repaired, review_error=outcome.error)
-    return Verdict(results, survey.missing, outcome.findings, repaired)
+        verdict.findings, verdict.review_error = [], outcome.error
+    else:
+        verdict.findings = outcome.findings
 
 
-def _repair(number: int, brief: Brief, findings: list[Finding], broken: list[checks.Result]) -> Task:
+def _abridged(patch: str, base: str) -> str:
+    if len(patch) <= _LONGEST_DIFF:
+        return patch
+    cut = f"\n[Cut here. To see the rest: git diff {base} -- FILE]\n"
+    parts = re.split(r"(?m)^(?=diff --git )", patch)
+    return "".join(each if len(each) <= _LONGEST_PART else each[:2000] + cut for each in parts)[:_LONGEST_DIFF] + cut
+
+
+def _listed(heading: str, items: list[str] | list[Finding]) -> str:
+    return "\n- ".join([heading, *map(str, items)]) if items else ""
+
+
+def _repair(crew: Crew, number: int, findings: list[Finding], broken: list[checks.Result]) -> Task:
     problems = [f"{each}\n{each.evidence}" for each in findings]
     problems += [f"`{each.check.command}` fails:\n{each.output}" for each in broken]
     return Task(
-        id=f"repair:{number}",
+        id=f"{Task.REPAIR}{number}",
         title="Repair what verification found",
         instructions=prompts.REPAIR.format(problems="\n".join(tagged("problem", each) for each in problems)),
         scope=["**"],
         acceptance="None of those is so any more.",
-        changes_tests=[pattern for task in brief.plan.tasks for pattern in task.changes_tests],
+        needs=[task.id for task in crew.merged],
+        changes_tests=crew.brief.plan.changes_tests,
     )

@@ -20,7 +20,7 @@ _OWN = ("auto", "confirm", "apply", "plan", "save_plan", "branch", "base", "cont
 @click.argument("words", metavar="[GOAL]", nargs=-1)
 @click.option("--auto", is_flag=True, help="Ask nothing: take the recommendations, and leave the work on its branch.")
 @click.option("--confirm", is_flag=True, help="Show the plan, and wait for a yes before any work.")
-@click.option("--apply", is_flag=True, help="Put the work in your checkout unasked, unless it is incomplete.")
+@click.option("--apply", is_flag=True, help="Put the work in your checkout unasked, if it passes or has no tests.")
 @click.option("--plan", type=_FILE, help="Carry out this saved plan, in place of a goal.")
 @click.option("--save-plan", type=_FILE, help="Only plan, and write the plan to this file for you to edit.")
 @click.option("--branch", metavar="NAME", help="The new branch for the work.")
@@ -35,6 +35,7 @@ def build(words: tuple[str, ...], **given: Any) -> None:
 
     Exit codes: 0 passed, 3 incomplete or unverified, 1 failed, 4 waiting or stopped.
     """
+    from segue.building import plan, start
     from segue.building.flow import build as flow
 
     goal = " ".join(words).strip()
@@ -42,6 +43,10 @@ def build(words: tuple[str, ...], **given: Any) -> None:
         resuming = given["id"] and journal.find(given["id"])
     if not (goal or given["plan"] or resuming):
         raise UsageError('Say what to build, as in: segue build "add a --verbose flag, with a test"')
+    if not resuming:  # So that a mistake leaves no run behind.
+        start.check(Path.cwd(), given["base"], given["branch"], given["plan"], given["save_plan"])
+        if given["plan"]:
+            plan.load(given["plan"].absolute())
     launch, output = running.plan_launch(given)
     launch.arguments = {
         name: value for name, value in {"goal": goal, **given}.items() if value and name in (*_OWN, "goal")

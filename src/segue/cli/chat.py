@@ -19,7 +19,7 @@ from segue.core.journal import Journal
 from segue.terminal.text import one_line
 
 REMEMBERED = 10
-_UNFINISHED = ("interrupted", "stopped", "waiting", "failed")
+_UNFINISHED = ("interrupted", "stopped", "waiting")
 _LEAVING = ("exit", "quit", "/exit", "/quit")
 
 
@@ -51,11 +51,9 @@ def chat(context: click.Context, /, **given: Any) -> None:
         import readline  # noqa: F401
     with _dashboard(given["ui"]):
         click.echo("Say what to build or fix. Ctrl-C stops a build, and Ctrl-D leaves.", err=True)
-        _offer_to_resume([each for each in flags if each not in ("--auto", "--confirm", "--apply")])
-        while (goal := _read("\nGoal> ")) is not None and goal.lower() not in _LEAVING:
-            if goal:
-                earlier = _earlier()
-                _segue("build", *flags, *_building_on(earlier), f"--context={_told(earlier)}", "--", goal)
+        for goal in _goals(flags):
+            earlier = _earlier()
+            _segue("build", *flags, *_building_on(earlier), f"--context={_told(earlier)}", "--", goal)
 
 
 chat.params += running.shared_options()
@@ -76,15 +74,23 @@ def _goal(journal: Journal, run: Any) -> str:
     return str(arguments.get("goal") or f"the plan in {arguments.get('plan')}")
 
 
-def _offer_to_resume(flags: list[str]) -> None:
-    for each in _earlier()[-1:]:
-        question = f"“{one_line(each.goal, 70)}” is {each.status}. Resume it? [Y/n] "
-        if (
-            each.status in _UNFINISHED
-            and (answer := _read(question)) is not None
-            and answer.lower() in ("", "y", "yes")
-        ):
-            _segue("resume", each.id, *flags)
+def _goals(flags: list[str]) -> Iterator[str]:
+    """First it offers to resume the latest build that is unfinished. A goal may be typed in answer to that."""
+    earlier = _earlier()
+    unfinished = [
+        each for each in earlier if each.status in _UNFINISHED or (each.status, each) == ("failed", earlier[-1])
+    ]
+    for each in unfinished[-1:]:
+        answer = _read(f"“{one_line(each.goal, 70)}” is {each.status}. Resume it? [Y/n] ")
+        if answer is None or answer.lower() in _LEAVING:
+            return
+        if answer.lower() in ("", "y", "yes"):
+            _segue("resume", each.id, *(flag for flag in flags if flag not in ("--auto", "--confirm", "--apply")))
+        elif answer.lower() not in ("n", "no"):
+            yield answer
+    while (goal := _read("\nGoal> ")) is not None and goal.lower() not in _LEAVING:
+        if goal:
+            yield goal
 
 
 def _told(earlier: list[Earlier]) -> str:

@@ -80,7 +80,7 @@ class Output:
             return
         if sys.stdout.isatty() and hasattr(attempt.root.value, "markdown"):  # It has a form for people.
             result = as_report(attempt.root.value)["markdown"]
-            if attempt.report and attempt.report["markdown"] == result and sys.stderr.isatty() and not self.quiet:
+            if attempt.report and sys.stderr.isatty() and not self.quiet:  # That has been shown.
                 return
         shown = result if isinstance(result, str) else json.dumps(result, indent=2, ensure_ascii=False)
         try:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import subprocess
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
@@ -9,9 +11,9 @@ from typing import Any, NamedTuple
 
 from segue import SegueError, Usage, UsageError, cwd, flow, notes, parallel, report
 from segue.evals import store, suite, wording
-from segue.evals.comparing import compare
+from segue.evals.comparing import Comparison, compare
 from segue.evals.sampling import Sample, take
-from segue.extend import now, recorded, this_run
+from segue.extend import is_dry_run, now, recorded, this_run
 from segue.patterns.common import suggestion, whole_number
 
 
@@ -50,29 +52,40 @@ def evaluate(
 ) -> Evaluation:
     """With a `note`, the suite runs with and without it, and the latter is the baseline."""
     loaded, flows = suite.load(cwd() / file)
-    cases = _chosen(loaded, only)
+    cases, numbers = _chosen(loaded, only), range(1, whole_number("repeat", repeat) + 1)
+    if note and baseline:
+        raise UsageError("--try compares the suite with a note and without it, so it takes no --baseline.")
+    if only and replace:
+        raise UsageError("--replace with --case would drop the label's other cases. Use a new label.")
     # Even with no note it is a trial, so that no sample learns from another.
     arms = {f"{label}-without": {"drop": [note]}, label: {"add": [note]}} if note else {label: {}}
-    against = _begin(list(arms), None if note else baseline or loaded.baseline, replace, insist=bool(baseline))
+    tried = {note: recorded("find the note", lambda: notes.get(note).note.version, note)} if note else {}
+    against, replaced = _begin(list(arms), None if note else baseline or loaded.baseline, replace, cases)
 
     def sample(each: _Try) -> Sample:
         with notes.trial(**arms[each.label]):
-            return take(cases[each.case], flows.get(each.case))
+            taken = take(cases[each.case], flows.get(each.case))
+        taken.inputs |= tried if each.label == label else {}
+        return taken
 
-    with notes.trial(add=[note] if note else []):  # A mistyped id stops here, and not in each branch.
-        numbers = range(1, whole_number("repeat", repeat) + 1)
     tries = [_Try(arm, name, number) for arm in arms for name in cases for number in numbers]
     samples = dict(zip(tries, parallel(sample, tries, limit=limit, key=lambda each: _name(each, label)), strict=True))
 
+    comparisons: list[Comparison] = []
     for arm in arms:
         result = _result(arm, {name: [samples[_Try(arm, name, n)] for n in numbers] for name in cases})
-        result["comparison"], against = against and compare(against, result), result
-        regressed = result["comparison"] and result["comparison"]["regressed"]
-        if not (regressed and result["comparison"]["before"] == arm):  # A regression never replaces its baseline.
-            _save(result)
+        if is_dry_run():  # Its placeholders say nothing of the cases.
+            continue
+        result["comparison"] = compare(against, result) if against else None
+        over = compare(replaced[arm], result) if arm in replaced else None
+        if not (over and over["regressed"]):  # A regression never replaces what it regressed from.
+            recorded("store the result", functools.partial(store.save, result), result)
+        comparisons += filter(None, [result["comparison"], over])
+        against = result
     report(result)
-    if regressed:
-        raise Regression(f"Against {result['comparison']['before']}, these pass less often: {', '.join(regressed)}")
+    for each in comparisons:
+        if each["regressed"]:
+            raise Regression(f"Against {each['before']}, these pass less often: {', '.join(each['regressed'])}")
     return result
 
 
@@ -84,15 +97,23 @@ def _chosen(loaded: suite.Suite, only: list[str] | None) -> dict[str, suite.Case
     return {name: case for name, case in cases.items() if not only or name in only}
 
 
-def _begin(labels: list[str], baseline: str | None, replace: bool, insist: bool) -> store.Result | None:
-    """Before anything is spent. The baseline is read once, as this very run may replace it."""
+def _begin(labels: list[str], baseline: str | None, replace: bool, cases: dict[str, suite.Case]) -> list[Any]:
+    """Before anything is spent: the baseline, and the results to be replaced, which this very run may write over."""
+    folder = cwd()
 
-    def look() -> store.Result | None:
-        for label in labels:
-            if store.file_of(label).exists() and not replace and store.summary(label)["run"] != _run_id():
-                raise UsageError(f"There is an eval called {label!r} already. Choose another label, or pass --replace.")
-        is_being_made = baseline in labels and not (insist or store.file_of(baseline or "").exists())
-        return store.find(baseline) if baseline and not is_being_made else None
+    def look() -> list[Any]:
+        for case in cases.values():
+            verify = ["git", "rev-parse", "--verify", "--end-of-options", f"{case.commit}^{{commit}}"]
+            if subprocess.run(verify, cwd=folder, capture_output=True).returncode:
+                raise UsageError(f"The case {case.name!r} starts from {case.commit!r}, which is no commit here.")
+        present = {label: store.summary(label) for label in labels if store.file_of(label).exists()}
+        replaced = {label: each for label, each in present.items() if each["run"] != _run_id()}
+        if replaced and not replace:
+            raise UsageError(
+                f"There is an eval called {min(replaced)!r} already. Choose another label, or pass --replace."
+            )
+        is_being_made = baseline in labels and baseline not in replaced
+        return [store.find(baseline) if baseline and not is_being_made else None, replaced]
 
     return recorded("find the baseline", look, labels, baseline)
 
@@ -104,7 +125,9 @@ def _name(each: _Try, label: str) -> str:
 def _result(label: str, samples: dict[str, list[Sample]]) -> Evaluation:
     cases = {name: _case(own) for name, own in samples.items()}
     totals = {key: sum(each[key] for each in cases.values()) for key in ("passed", "total")}
-    return Evaluation(format=store.FORMAT, label=label, run=_run_id(), created=now(), **totals, cases=cases)
+    return Evaluation(
+        format=store.FORMAT, label=label, run=_run_id(), created=now(), **totals, comparison=None, cases=cases
+    )
 
 
 def _case(samples: list[Sample]) -> dict[str, Any]:
@@ -119,11 +142,6 @@ def _case(samples: list[Sample]) -> dict[str, Any]:
         "inputs": {key: " or ".join(sorted(values)) for key, values in inputs.items()},
         "samples": [asdict(each) for each in samples],
     }
-
-
-def _save(result: Evaluation) -> None:
-    if not ((run := this_run()) and run.dry_run):
-        recorded("store the result", lambda: store.save(result), result)
 
 
 def _run_id() -> str:

@@ -10,11 +10,12 @@ from typing import Any
 
 from segue import AgentError, BuildResult, PermissionDenied, TimedOut, Usage, Worktree, cwd, sh, step, worktree
 from segue.building.checks import TIMEOUT
-from segue.building.flow import develop
-from segue.building.settings import Settings
+from segue.building.flow import carry_out
+from segue.building.job import Job
+from segue.building.planning import make_plan
 from segue.building.start import recipe
 from segue.evals.suite import Case, Expectation
-from segue.extend import annotate, as_json, call, settings_for, spending
+from segue.extend import annotate, as_json, call, spending
 from segue.patterns.common import described
 
 
@@ -31,7 +32,7 @@ class Sample:
 
 
 def take(case: Case, flow: Callable[..., Any] | None) -> Sample:
-    with worktree(base=case.commit, **recipe(Settings(**settings_for("build")))) as tree:
+    with worktree(base=case.commit, **recipe()) as tree:
         commit = sh(["git", "rev-parse", "HEAD"], readonly=True).stdout.strip()
         built, error = _work(case, flow, tree)
         failures = [described(error).partition("\n")[0]] if error else [*_unmet(case.expect)]
@@ -61,14 +62,16 @@ def _work(case: Case, flow: Callable[..., Any] | None, tree: Worktree) -> tuple[
         if flow:
             call(flow, **case.args)
             return None, None
-        built, errors = develop(case.goal or "", tree)
+        job = Job.begin(case.goal or "", tree)
+        built, errors = carry_out(job, make_plan(job, auto=True))
     except Exception as error:
         if _is_outage(error):
             raise
         return None, error
     if outage := next(filter(_is_outage, errors.values()), None):
         raise outage
-    return built, None
+    nothing_merged = not any(task.status == "merged" for task in built.tasks)
+    return built, next(iter(errors.values())) if nothing_merged else None
 
 
 def _is_outage(error: BaseException) -> bool:

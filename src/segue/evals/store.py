@@ -55,11 +55,22 @@ def _folder() -> Path:
 def _read(path: Path) -> Result:
     try:
         result: Result = json.loads(path.read_bytes())
-        version = result["format"]
+        if (version := result["format"]) == FORMAT:
+            _check_shape(result)
     except OSError as error:
         raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
-    except (ValueError, LookupError, TypeError):
+    except (ValueError, LookupError, TypeError, AttributeError):
         raise UsageError(f"{path} is not the result of an eval. `segue eval -o FILE.json` writes one.") from None
     if version != FORMAT:
         raise UsageError(f"{path} was written by a newer Segue (format {version}). Upgrade to read it.")
     return result
+
+
+def _check_shape(result: Result) -> None:
+    """A file from elsewhere must fail here, and not after the turns are paid for."""
+    cases = list(result["cases"].values())
+    is_whole = result.keys() >= {"label", "run", "created", "passed", "total"}
+    if not is_whole or not all(each.keys() >= {"usd", "counts", "inputs", "samples"} for each in cases):
+        raise LookupError
+    if not all(0 <= each["passed"] <= each["total"] > 0 for each in cases):
+        raise ValueError

@@ -58,7 +58,7 @@ def load(path: Path) -> tuple[Suite, dict[str, Callable[..., Any]]]:
     """With the flow of each case that has one, by the case's name."""
     if not path.is_file():
         raise UsageError(f"There is no suite at {path}. Write one as docs/evals.md shows, or name it with --suite.")
-    document = Document(path, lambda place: "args" not in place)
+    document = Document(path, lambda place, _: "args" not in place)
     suite, flows = document.as_a(Suite), dict[str, Callable[..., Any]]()
     library = Library(path.parent, None, lambda graph: Graph.load(graph).as_flow())
     problems = list(_problems(suite))
