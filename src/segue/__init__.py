@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from segue.core.errors import StartFailed as StartFailed
     from segue.core.errors import TimedOut as TimedOut
     from segue.core.errors import UsageError as UsageError
+    from segue.core.errors import WorkerFailed as WorkerFailed
     from segue.core.functions import step as step
     from segue.core.limiting import budget as budget
     from segue.core.narration import log as log
@@ -89,7 +90,8 @@ else:
         "agents.turn": "Reply",
         "building.flow": "build",
         "building.outcome": "BuildFailed BuildResult",
-        "core.errors": "BudgetExceeded JournalError NotRecordable RunBusy SegueError StartFailed TimedOut UsageError",
+        "core.errors": "BudgetExceeded JournalError NotRecordable RunBusy SegueError StartFailed TimedOut UsageError "
+        "WorkerFailed",
         "core.functions": "step",
         "core.limiting": "budget",
         "core.narration": "log phase report",

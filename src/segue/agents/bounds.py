@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from segue.agents.driver import ToolCall
 from segue.core.errors import UsageError
 from segue.core.work import Live
 from segue.workspace import patterns
@@ -31,28 +32,36 @@ class Neighbours:
         pass
 
 
-class Bounds:
+class Scope:
+    """With no patterns, it covers everything."""
+
+    def __init__(self, directory: Path, wanted: Sequence[str] | None) -> None:
+        self._directory, self._wanted = Path(os.path.realpath(directory)), wanted
+        self._matches = None if wanted is None else patterns.matcher(patterns.from_root(wanted, "."))
+
+    def covers(self, path: Path) -> bool:
+        if not self._matches:
+            return True
+        real = Path(os.path.realpath(self._directory / path))
+        return real.is_relative_to(self._directory) and self._matches(real.relative_to(self._directory).as_posix())
+
+    def refuses(self, call: ToolCall) -> str | None:
+        if call.kind == "edit" and (strays := [str(path) for path in call.paths if not self.covers(path)]):
+            return f"{strays[0]} is outside this task's scope: {', '.join(self._wanted or ['no files'])}."
+        return None
+
+
+class Bounds(Scope):
     def __init__(self, live: Live, directory: Path, scope: Sequence[str] | None) -> None:
-        self._live, self._directory, self._scope = live, Path(os.path.realpath(directory)), scope
+        super().__init__(directory, scope)
+        self._live, self._scope = live, scope
         self._neighbours = live.branch.attempt.shared("neighbours", Neighbours)
         self._tracker = track(live.branch.attempt)
         self._held: list[str] = []
         if scope is not None:
             if live.work.mode != "read" and not self._tracker.tracks(live):
                 raise UsageError("`scope` finds a shell's edits in git's diff, so it needs a git checkout.")
-            self._matches = patterns.matcher(patterns.from_root(scope, "."))
             self._neighbours.scopes[live.id] = self.covers
-
-    def covers(self, path: Path) -> bool:
-        if self._scope is None:
-            return True
-        real = Path(os.path.realpath(self._directory / path))
-        return real.is_relative_to(self._directory) and self._matches(real.relative_to(self._directory).as_posix())
-
-    def outside(self, paths: Sequence[Path]) -> str | None:
-        if strays := [str(path) for path in paths if not self.covers(path)]:
-            return f"{strays[0]} is outside this task's scope: {', '.join(self._scope or ['no files'])}."
-        return None
 
     def hold(self, paths: Sequence[Path]) -> str | None:
         """Take the files until the turn ends, or say who has one. Waiting for it could deadlock."""

@@ -49,7 +49,7 @@ class Target(NamedTuple):
     model: str | None
     account: str | None
     """Names its cool-down. A test's stand-in has none, so that its limits are never waited for."""
-    concurrency: int
+    concurrency: int | None
 
 
 class _Way(NamedTuple):
@@ -68,7 +68,7 @@ class Dialogue:
         """The agent that had its last live turn."""
         self._open: Conversation | None = None
         self._host: RunHost | None = None
-        self._settings: Settings | None = None
+        self._place: tuple[Driver, Settings] | None = None
         self._head: Position | None = None
         """A conversation that holds our turns and no others, because this attempt put them there."""
 
@@ -112,9 +112,9 @@ class Dialogue:
         if target.name != self.holder:
             self.abandon()
         self.holder = target.name
-        if target.settings != self._settings:  # It has moved to another directory.
+        if (target.driver, target.settings) != self._place:  # It has moved to another directory, or machine.
             self.close()
-        self._settings = target.settings
+        self._place = target.driver, target.settings
         if self._open and self._host:
             if self._host.span is not live:
                 self._host.span = live

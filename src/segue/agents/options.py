@@ -39,7 +39,7 @@ class Options:
     fallback: Sequence[Any] = ()
     max_tool_calls: int | None = None
     focus: bool = False
-    concurrency: int = 16
+    concurrency: int | None = None
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Options:

@@ -15,6 +15,8 @@ from segue.agents.errors import AgentError, LimitReached
 from segue.agents.watch import Watch
 from segue.core.work import Live
 
+CONCURRENCY = 16
+
 
 class Relay:
     """For one turn. `targets` are its agent and then its fallbacks."""
@@ -84,7 +86,7 @@ class Relay:
     @contextlib.contextmanager
     def _slot(self, target: Target) -> Iterator[None]:
         slots = self._live.branch.attempt.shared(("slots", target.name), _Slots)
-        while not slots.take(target.concurrency):
+        while not slots.take(target.concurrency or CONCURRENCY):
             self._wait(0.02)
         try:
             while self._waited and not self._watch.has_room():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -13,6 +14,7 @@ from segue.agents import answers
 from segue.agents.dialogue import Dialogue, Target
 from segue.agents.driver import Answer, Attachment, Request
 from segue.agents.errors import AgentError, InvalidAnswer, OutOfScope, PermissionDenied
+from segue.agents.note_guard import guarding_notes
 from segue.agents.options import Options, config_of
 from segue.agents.policy import Policy
 from segue.agents.relay import Relay
@@ -26,6 +28,7 @@ from segue.core.usage import Usage
 from segue.core.values import Codec, Text, dumps, loads
 from segue.core.work import Live, Work
 from segue.workspace.directory import Directory
+from segue.workspace.executor import executor_for
 
 Send = Callable[[str | None], Answer]
 """Sends a further message, or with None the turn's own."""
@@ -112,10 +115,13 @@ class Turn(Work):
             watch = attempt.style.blocking(
                 lambda: Watch(live, policy, options, self.tools, meter, config_of(attempt)), None
             )
-            with closing(watch):
+            with closing(watch), guarding_notes(live, path):
                 return self._converse(live, watch, Relay(live, watch, self.dialogue, targets))
 
     def _redirected(self, live: Live, target: Target) -> Target:
+        if (executor := executor_for(live)) and target.account:  # A test's stand-in stays here.
+            driver = executor.driver(target.name.partition(":")[0])
+            return target._replace(driver=driver, concurrency=target.concurrency or sys.maxsize)
         env = self.directory.environment(live, dict(target.settings.env))
         return target._replace(settings=replace(target.settings, env=tuple(sorted(env.items()))))
 

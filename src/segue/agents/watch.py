@@ -43,13 +43,15 @@ class Watch:
         """The last request refused since the last message was sent."""
         self.calls = 0
         self.bounds, self.person = Bounds(live, policy.directory, options.scope), Person(live, self.paused)
-        self._live, self._policy, self._options, self._tools, self._meter = live, policy, options, tools, meter
+        self.live, self._policy, self._options, self._tools, self._meter = live, policy, options, tools, meter
         self._clock, self._prices = Clock(options.timeout), Prices(config.prices)
         self._states_cost = False
         self._messages = Messages(live)
         self._running: dict[str, tuple[ToolCall, int]] = {}
         """Each call, with the `seq` of the event that told of it."""
-        self._earlier = self._this_message = Usage()
+        self._earlier = self.this_message = Usage()
+        self.counted_before = Usage()
+        """The part of `this_message` that an earlier attempt has journalled, where a worker went on without it."""
         self._unsent: list[str] = []
         self._advice: list[str] = []
         self._told_to_wrap_up = False
@@ -66,15 +68,15 @@ class Watch:
 
     def send(self, conversation: Conversation, request: Request) -> Answer:
         self._end_if_due()
-        self.denied, self._earlier, self._this_message = None, self._live.usage, Usage()
+        self.denied, self._earlier, self.this_message = None, self.live.usage, Usage()
         self._clock.heard()
         self._running.clear()
         with self._timing(conversation):
             answer = conversation.turn(request, self)
         if isinstance(
-            self._live.ending, Stuck | TooManyToolCalls | Waiting
+            self.live.ending, Stuck | TooManyToolCalls | Waiting
         ):  # Whatever it said last, that is no success.
-            raise self._live.ending
+            raise self.live.ending
         self._check_counted(answer.model)
         return answer
 
@@ -84,21 +86,21 @@ class Watch:
 
     @property
     def interrupted(self) -> bool:
-        return self._live.halted
+        return self.live.halted
 
     def has_room(self) -> bool:
         return self._meter.has_room()
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        with self._clock.paused(), self._live.branch.attempt.budgets.not_counting(self._live.branch):
+        with self._clock.paused(), self.live.branch.attempt.budgets.not_counting(self.live.branch):
             yield
 
     # The Observer
 
     def moved(self, position: Position) -> None:
         place = {"conversation": position.conversation, "turn": position.turn, "directory": str(self._policy.directory)}
-        self._live.checkpoint((self._live.saved or {}) | place, sync=position.turn is None)
+        self.live.checkpoint((self.live.saved or {}) | place, sync=position.turn is None)
 
     def using(self, model: str | None) -> None:
         if model and not self._states_cost and self._meter.counts("usd") and not self._prices.knows(model):
@@ -111,7 +113,7 @@ class Watch:
     def tool_started(self, id: str, call: ToolCall) -> None:
         self.calls += 1
         if self._options.max_tool_calls is not None and self.calls > self._options.max_tool_calls:
-            self._live.ending = TooManyToolCalls(f"The turn has made its {self._options.max_tool_calls} tool calls.")
+            self.live.ending = TooManyToolCalls(f"The turn has made its {self._options.max_tool_calls} tool calls.")
         self._meter.wants_a_tool()
         self._end_if_due()
         if call.kind == "edit":
@@ -127,14 +129,14 @@ class Watch:
         if id not in self._running:
             return
         call, seq = self._running.pop(id)
-        self._live.emit("tool_ended", {"call": seq})
+        self.live.emit("tool_ended", {"call": seq})
         if self._focus:
             self._focus.called(call, result)
 
     def call(self, name: str, arguments: Mapping[str, Any]) -> tuple[str, bool]:
         self._end_if_due()
         if name != ASK.name or not self._tools.asks:
-            return self._tools.call(self._live.branch.attempt, name, arguments)
+            return self._tools.call(self.live.branch.attempt, name, arguments)
         if not (question := str(arguments.get("question", "")).strip()):
             return "The question is empty.", True
         if (answer := self.person.answers(question)) is None:
@@ -147,16 +149,16 @@ class Watch:
             self._advice.append(_WRAP_UP)
         text, self._advice[:] = "\n".join(self._advice), []
         if text:
-            self._live.emit("advice", {"text": text})
+            self.live.emit("advice", {"text": text})
         return "\n\n".join(filter(None, [text, *self._messages.deliver()])) or None
 
     def spent(self, total: Usage, model: str | None) -> None:
-        self._this_message = self._prices.of(total, self._this_message, model)
-        self._live.spent(self._earlier + self._this_message)
-        self._meter.report(self._live.usage)
-        if self._this_message.usd is None and model and not self._states_cost and self._meter.counts("usd"):
+        self.this_message = self._prices.of(total, self.this_message, model)
+        self.live.spent(self._earlier + self.this_message.beyond(self.counted_before))
+        self._meter.report(self.live.usage)
+        if self.this_message.usd is None and model and not self._states_cost and self._meter.counts("usd"):
             self._meter.lost_count("usd")
-            self._live.ending = self._live.ending or _unpriced(model)
+            self.live.ending = self.live.ending or _unpriced(model)
 
     def notice(self, message: str) -> None:
         self._progress("notice", text=message)
@@ -164,34 +166,53 @@ class Watch:
     def frame(self, direction: str, frame: Mapping[str, Any]) -> None:
         if direction == "in":
             self._clock.heard()
-        if self._live.branch.attempt.options.raw:
-            self._live.emit("raw", {"direction": direction, "frame": frame})
+        if self.live.branch.attempt.options.raw:
+            self.live.emit("raw", {"direction": direction, "frame": frame})
 
     def veto(self, call: ToolCall) -> str | None:
-        self._meter.wants_a_tool()
-        self._end_if_due()
-        reason = self._policy.forbids(call)
-        if call.kind == "edit" and not reason:
-            if (reason := self.bounds.outside(call.paths)) and self._focus:
-                self._focus.strayed()
-            reason = reason or self.bounds.hold(call.paths)
-        return self._refuse(call, reason)
+        forbidden = self._policy.forbids(call)
+        strayed = None if forbidden else self.bounds.refuses(call)
+        if reason := self.judged(call, forbidden or strayed, bool(strayed)):
+            return reason
+        return self._refuse(call, self.bounds.hold(call.paths) if call.kind == "edit" else None)
 
     def approve(self, call: ToolCall) -> str | None:
         if (reason := self.veto(call)) or self._policy.permits(call):
             return reason
+        return self.put_to_person(call)
+
+    # The parts of that, for an agent on another machine, which judges by the files that are there
+
+    @property
+    def rules(self) -> dict[str, Any]:
+        """Under `strict`, each call must wait until `judged` and `tool_started` have let the turn go on."""
+        strict = self._meter.counts("usd") or self._meter.counts("tokens") or self._options.max_tool_calls is not None
+        policy = {"access": self._policy.access, "allow": self._policy.allow, "scope": self._options.scope}
+        return policy | {"strict": strict, "raw": self.live.branch.attempt.options.raw}
+
+    def heard(self) -> None:
+        self._clock.heard()
+
+    def judged(self, call: ToolCall, reason: str | None, strayed: bool) -> str | None:
+        self._meter.wants_a_tool()
+        self._end_if_due()
+        if strayed and self._focus:
+            self._focus.strayed()
+        return self._refuse(call, reason)
+
+    def put_to_person(self, call: ToolCall) -> str | None:
         return self._refuse(call, self.person.approves(call))
 
     # Private
 
     def _end_if_due(self) -> None:
         """Only between requests. One that is under way is paid for, and may be the one with the answer."""
-        if self._live.ending or self._meter.is_over():
+        if self.live.ending or self._meter.is_over():
             raise AgentError("The turn was ended.")  # The step puts `ending` in its place.
 
     def _check_counted(self, model: str | None) -> None:
         """Unknown is not zero. Where that shows only after a turn, no second one goes uncounted."""
-        usage, limited = self._this_message, self._meter.counts("usd") or self._meter.counts("tokens")
+        usage, limited = self.this_message, self._meter.counts("usd") or self._meter.counts("tokens")
         if limited and not usage.tokens and not self._states_cost:
             self._meter.lost_count("usd", "tokens")
             raise UsageError(
@@ -208,19 +229,19 @@ class Watch:
         return reason
 
     def _detail(self, call: ToolCall) -> str:
-        return self._live.branch.secrets.hide(call.detail)[:_LONGEST_DETAIL]
+        return self.live.branch.secrets.hide(call.detail)[:_LONGEST_DETAIL]
 
     def _progress(self, kind: str, **fields: Any) -> int:
         self._show_text(all=True)
-        return self._live.emit("agent_progress", {"kind": kind} | fields)
+        return self.live.emit("agent_progress", {"kind": kind} | fields)
 
     def _show_text(self, all: bool) -> None:
         with self._lock:
             text = "".join(self._unsent)
-            cut = len(text) if all else self._live.branch.secrets.safe_cut(text)
+            cut = len(text) if all else self.live.branch.secrets.safe_cut(text)
             self._unsent = [text[cut:]]
             if cut:
-                self._live.emit("agent_progress", {"kind": "text", "text": text[:cut]})
+                self.live.emit("agent_progress", {"kind": "text", "text": text[:cut]})
 
     @contextlib.contextmanager
     def _timing(self, conversation: Conversation) -> Iterator[None]:
@@ -231,7 +252,7 @@ class Watch:
                 self._show_text(all=False)
                 self._messages.fetch()
                 if late := self._clock.overdue(bool(self._running)):
-                    self._live.ending = self._live.ending or late
+                    self.live.ending = self.live.ending or late
                 if self.interrupted or (self._running and self._meter.is_over()):
                     conversation.interrupt()
                     return

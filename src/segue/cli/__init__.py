@@ -32,6 +32,7 @@ _COMMANDS = {
     "notes": "notes",
     "ui": "ui",
     "mcp": "mcp",
+    "worker": "worker",
     "config": "config",
     "doctor": "doctor",
     "demo": "demo",

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import click
 
+from segue.cluster.joining import clear_remotes
 from segue.control.finding import find_run
 from segue.core import home
 from segue.core.errors import RunBusy
@@ -111,6 +112,7 @@ def _of_run(journal: Journal, run: RunRow, unmerged: bool) -> Iterator[Item]:
         with lock.owning(run.id):
             if journal.run(run.id).attempts != run.attempts or stored.unsaved() != unsaved:
                 raise RunBusy(f"Run {run.id} has been resumed or worked in meanwhile, so it stays.")
+            clear_remotes(journal, run)  # First: if that fails, the run stays, and knows what is left to remove.
             for store, name, _ in branches:
                 store.delete_branch(name)
             for path in [*stored.home.glob("*"), stored.home]:
@@ -125,6 +127,7 @@ def _of_run(journal: Journal, run: RunRow, unmerged: bool) -> Iterator[Item]:
         f"{run.id}  to remove: {status}, last active {day}{', with its snapshots' if stored.ledger.sites else ''}",
         remove,
     )
+    yield from (Item(f"  its refs at {url}") for url in run.setup.get("remotes", ()))
     for path in sorted(stored.home.glob("*")):
         if not path.name.startswith(pool.SPARE):
             yield Item(f"  worktree {path}{', with UNMERGED work' if path in unsaved else ''}")

@@ -33,7 +33,14 @@ from segue.terminal.summary import format_error
 from segue.terminal.text import clean
 
 Execute = Callable[[BaseFlow, Launch, Output], int]
-_OUTSIDE = (segue.AgentError, segue.BudgetExceeded, segue.GitError, segue.JournalError, segue.TimedOut)
+_OUTSIDE = (
+    segue.AgentError,
+    segue.BudgetExceeded,
+    segue.GitError,
+    segue.JournalError,
+    segue.TimedOut,
+    segue.WorkerFailed,
+)
 _VERDICTS = (
     segue.BuildFailed,
     segue.GateFailed,

@@ -10,6 +10,7 @@ import shlex
 import sys
 from collections.abc import Iterator
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -17,6 +18,7 @@ import click
 
 from segue.cli import flags, loader
 from segue.cli.output import Output, stdout_to_stderr
+from segue.cluster.joining import joined
 from segue.control.finding import find_run
 from segue.core.attempt import Attempt
 from segue.core.errors import UsageError
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from segue.cli.repairing import Repair
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
+_WORKERS = {"temporal": "address", "git_remote": "remote", "worker_timeout": "worker_timeout"}
 _LIMITS = {
     "max_usd": (float, "Stop when the run has spent this many dollars, over all its attempts."),
     "max_tokens": (int, "Stop when it has used this many tokens."),
@@ -75,6 +78,14 @@ def shared_options() -> list[click.Parameter]:
             option([f"--{name.replace('_', '-')}"], type=Limit(kind), help=text)
             for name, (kind, text) in _LIMITS.items()
         ),
+        option(["--temporal"], metavar="ADDRESS", help="Run worktrees' turns and commands on this server's workers."),
+        option(["--git-remote"], metavar="URL", help="For --temporal: the remote that files travel through."),
+        option(
+            ["--worker-timeout"],
+            metavar="SECONDS",
+            type=click.FloatRange(2, 86400),
+            help="For --temporal: how long a worker may be silent.  [default: 20]",
+        ),
         option(["--dry-run"], is_flag=True, help="Call no agent, run no command, and record nothing."),
         option(["--json", "as_json"], is_flag=True, help="Print only events on stdout, one JSON object a line."),
         option(["--raw"], is_flag=True, help="Also journal the agents' protocol frames."),
@@ -94,7 +105,11 @@ def shared_options() -> list[click.Parameter]:
 def resume_options() -> list[click.Parameter]:
     option = click.Option
     return [
-        option(["-y", "--yes"], is_flag=True, help="Go on even if finished work is dropped."),
+        option(
+            ["-y", "--yes"],
+            is_flag=True,
+            help="Go on even if finished work is dropped. With --repair, approve the diff.",
+        ),
         option(
             ["--rewind"],
             is_flag=True,
@@ -246,7 +261,9 @@ def plan_launch(given: dict[str, Any]) -> tuple[Launch, Output]:
     names = ("yes", "rewind", "keep_files", "keep_done", "retry_failed", "from_step", "dry_run", "raw", *_LIMITS)
     outputs = [str(path) for path in output.files.values()]
     options = Options(outputs=outputs, **{name: given[name] for name in names if name in given})
-    return Launch({}, given.get("id"), options, check_defaults(given["agent"], given["model"], command)), output
+    launch = Launch({}, given.get("id"), options, check_defaults(given["agent"], given["model"], command))
+    launch.workers = {key: given[flag] for flag, key in _WORKERS.items() if given.get(flag)}
+    return launch, output
 
 
 def execute(flow: BaseFlow, launch: Launch, output: Output) -> int:
@@ -261,15 +278,8 @@ def execute(flow: BaseFlow, launch: Launch, output: Output) -> int:
         with contextlib.chdir(attempt.cwd), session.owning_the_process(attempt):
             yield
 
-    launch = replace(launch, attachments=[*launch.attachments, output.attached, alone])
-    if inspect.iscoroutinefunction(inspect.unwrap(flow.function)):
-        import asyncio
-
-        from segue.core import tasks
-
-        result = asyncio.run(tasks.run_blocking_code(lambda: flow.launch(launch, tasks.Tasks())))
-    else:
-        result = flow.launch(launch, Threads())
+    launch = replace(launch, attachments=[*launch.attachments, partial(joined, launch.workers), output.attached, alone])
+    result = flow.launch(launch, Threads())
     assert attempts[0].outcome
     previewed = launch.options.dry_run and result.plan is not None and result.status == "waiting"
     return 0 if previewed else session.exit_code(attempts[0].outcome)

@@ -7,7 +7,7 @@ import shlex
 import sys
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -22,6 +22,7 @@ from segue.core.waits import check_seconds
 from segue.core.work import Effort, Live, Work
 from segue.workspace import process
 from segue.workspace.directory import Directory, StrPath, locate
+from segue.workspace.executor import executor_for
 from segue.workspace.site import Site
 
 Command = str | Sequence[StrPath]
@@ -149,11 +150,15 @@ class _Command(Work):
         self._result: Completed | None = None
 
     def run(self, live: Live) -> Completed:
-        folder, env = self._directory.during(live), self._directory.environment(live, self._env)
-        result = self._result = live.blocking(lambda: _execute(live, live, self._command, folder, env, self._timeout))
+        result = self._result = live.blocking(lambda: self._execute(live, self._directory.during(live)))
         if self._check and not result:
             raise failure(live.name, result)
         return result
+
+    def _execute(self, live: Live, folder: Path) -> Completed:
+        if executor := executor_for(live):
+            return executor.execute(live, self._command, folder, self._env, self._timeout)
+        return _execute(live, live, self._command, folder, self._directory.environment(live, self._env), self._timeout)
 
     def placeholder(self) -> Completed:
         return Completed(0)
@@ -189,34 +194,49 @@ def run_within(
 
 
 def start(span: Span, command: str | list[str], folder: Path, env: Mapping[str, str]) -> process.Process:
-    argv = _through_shell(command) if isinstance(command, str) else command
-    variables = {**os.environ, "PWD": str(folder), **env}
-    running = process.start(argv, cwd=folder, env=variables, lock=span.branch.attempt.lock)
-    span.emit("process_started", {"pid": running.pid, "program": argv[0]})
-    running.stdin.close()
+    running = launch(command, folder, env, span.branch.attempt.lock)
+    span.emit("process_started", {"pid": running.pid, "program": _argv(command)[0]})
     return running
 
 
 def _execute(
     live: Effort, span: Span, command: str | list[str], folder: Path, env: Mapping[str, str], timeout: float | None
 ) -> Completed:
-    deadline = time.monotonic() + (timeout or float("inf"))
     with start(span, command, folder, env) as running:
-        output = Output(running.stdout, running.stderr)
-        while (code := running.wait(0.1)) is None:
-            if live.halted or output.overflowed or time.monotonic() >= deadline:
-                running.end()
-                break
-            if line := output.news():
-                span.emit("command_progress", {"text": line})
-        stdout, stderr = output.finish()
+        return finish(
+            running, span.name, timeout, lambda: live.halted, lambda line: span.emit("command_progress", {"text": line})
+        )
+
+
+def launch(command: str | list[str], folder: Path, env: Mapping[str, str], lock: int | None) -> process.Process:
+    running = process.start(_argv(command), cwd=folder, env={**os.environ, "PWD": str(folder), **env}, lock=lock)
+    running.stdin.close()
+    return running
+
+
+def finish(
+    running: process.Process,
+    name: str,
+    timeout: float | None,
+    halted: Callable[[], bool],
+    show: Callable[[str], object],
+) -> Completed:
+    """See a command to its end, and `show` its latest line as it goes."""
+    deadline, output = time.monotonic() + (timeout or float("inf")), Output(running.stdout, running.stderr)
+    while (code := running.wait(0.1)) is None:
+        if halted() or output.overflowed or time.monotonic() >= deadline:
+            running.end()
+            break
+        if line := output.news():
+            show(line)
+    stdout, stderr = output.finish()
     if output.overflowed:
-        raise CommandFailed(f"`{span.name}` printed over {MAX_OUTPUT_BYTES // 10**6} MB. Send its output to a file.")
+        raise CommandFailed(f"`{name}` printed over {MAX_OUTPUT_BYTES // 10**6} MB. Send its output to a file.")
     if code is not None:
         return Completed(code, stdout, stderr)
-    if live.halted:
-        raise CommandFailed(f"`{span.name}` was interrupted.")
-    raise TimedOut(f"`{span.name}` was ended after {timeout:g} s\n{Completed(1, stdout, stderr).tail()}".strip())
+    if halted():
+        raise CommandFailed(f"`{name}` was interrupted.")
+    raise TimedOut(f"`{name}` was ended after {timeout:g} s\n{Completed(1, stdout, stderr).tail()}".strip())
 
 
 class Output:
@@ -261,7 +281,9 @@ class Output:
                 self._latest = buffer
 
 
-def _through_shell(line: str) -> list[str]:
+def _argv(command: str | list[str]) -> list[str]:
+    if not isinstance(command, str):
+        return command
     if sys.platform == "win32":
-        return [os.environ.get("COMSPEC", "cmd.exe"), "/d", "/s", "/c", line]
-    return ["/bin/sh", "-c", line]
+        return [os.environ.get("COMSPEC", "cmd.exe"), "/d", "/s", "/c", command]
+    return ["/bin/sh", "-c", command]

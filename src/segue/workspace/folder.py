@@ -66,6 +66,12 @@ class Folder:
         ours = "".join(f"{_anchored(path)}\n" for path in self.private)
         self._excludes.write_bytes((users.read_bytes() if users.is_file() else b"") + os.fsencode(f"\n{_LITTER}{ours}"))
 
+    def forget(self, paths: list[str]) -> None:
+        """Leave these out of snapshots too, though an earlier one had them."""
+        self.ignore({*self.private, *paths})
+        self._drop(paths)
+        self._tree = None
+
     def snapshot(self) -> str:
         """Its tracked and untracked files, less ignored ones."""
         arguments = (*self._settings, *_GIT_ADD, "--verbose", "--", ".", *self._exposed)

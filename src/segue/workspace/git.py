@@ -60,7 +60,7 @@ class Repository:
         self.root, self.gitdir, self.common = map(Path, places.splitlines())
         self.changes = functools.lru_cache(1024)(self._changes)
         self.tree_of = functools.lru_cache(1024)(self._tree_of)
-        self._scaffold = functools.lru_cache(1024)(self._scaffold_commit)
+        self.scaffold = functools.lru_cache(1024)(self._scaffold_commit)
 
     def run(
         self,
@@ -69,6 +69,7 @@ class Repository:
         cwd: Path | None = None,
         env: Mapping[str, str] | None = None,
         ok: Sequence[int] = (0,),
+        timeout: float | None = None,
     ) -> subprocess.CompletedProcess[bytes]:
         try:
             done = subprocess.run(
@@ -77,9 +78,12 @@ class Repository:
                 capture_output=True,
                 cwd=cwd or self.root,
                 env=self.environ | dict(env or {}),
-                pass_fds=self._held,
+                pass_fds=() if timeout else self._held,  # What talks to a remote may leave an ssh behind.
+                timeout=timeout,
                 start_new_session=True,  # Ctrl-C must not cut a snapshot short.
             )
+        except subprocess.TimeoutExpired:
+            raise GitError(f"`git {arguments[0]}` got no answer in {timeout:g} s.") from None
         except OSError as error:
             raise GitError(f"git could not be run in {cwd or self.root}: {error}") from None
         if done.returncode not in ok:
@@ -116,8 +120,8 @@ class Repository:
             return tree, []
         if tree == old:
             return new, []
-        base = self._scaffold(old, None)
-        sides = self._scaffold(tree, base), self._scaffold(new, base)
+        base = self.scaffold(old, None)
+        sides = self.scaffold(tree, base), self.scaffold(new, base)
         merged, *conflicts = split(
             self.git("merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", *sides, ok=(0, 1))
         )
@@ -170,7 +174,7 @@ class Repository:
         )
 
     def _scaffold_commit(self, tree: str, parent: str | None) -> str:
-        """Git 2.38 merges commits only."""
+        """The same for the same arguments. Git 2.38 merges only commits, and some hosts take nothing else."""
         return self._commit(tree, parent, "", _FIXED)
 
     def _commit(self, tree: str, parent: str | None, message: str, env: Mapping[str, str]) -> str:

@@ -19,6 +19,7 @@ from segue.core.recording import Node, Record, Recording
 from segue.core.work import Live, Work
 from segue.workspace import keeping, pool, trees
 from segue.workspace.drift import Drifts
+from segue.workspace.executor import executor_for
 from segue.workspace.folder import Folder
 from segue.workspace.git import GitError, Repository
 from segue.workspace.ledger import PROJECT, Change, Ledger
@@ -111,10 +112,17 @@ class Tracker:
     def tracks(self, live: Live) -> bool:
         return live.id in self._began
 
-    def glance(self, live: Live) -> str | None:
-        """The files around a running step, as a tree."""
+    def folder_of(self, live: Live) -> Folder:
+        """Where a running step's files are: its own view of them, or its site's."""
         site = self._site_of(live.work)
-        return site.present() if site and self.tracks(live) else None
+        folder = self._views.get(live.id) or (site and site.folder)
+        assert folder
+        return folder
+
+    def glance(self, live: Live) -> str | None:
+        """The files around a running step, as a tree. Those on a worker cannot be seen until it ends."""
+        site = self._site_of(live.work)
+        return site.present() if site and self.tracks(live) and not executor_for(live) else None
 
     def changed_by(self, live: Live) -> tuple[list[Path], set[int]]:
         """What has changed around a running step since it first began, and which steps have written beside it."""
@@ -273,7 +281,10 @@ class Tracker:
     def _begin(self, live: Live, site: Site | None, ahead: list[Change]) -> None:
         if not (site := site or self._project()):
             return
-        site.prepare(live)
+        if executor_for(live):  # `setup` is for the machine that does the work.
+            site.materialise()
+        else:
+            site.prepare(live)
         with site.lock:
             if ahead:
                 tree, head = (
