@@ -7,15 +7,21 @@ The server, the runs and the browser are real, and share this machine. Contender
 
 import argparse
 import contextlib
+import itertools
 import os
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
 
 import psutil
 import tables
@@ -45,6 +51,7 @@ WATCH_LOGS = """() => {
         delays.push(...stamps.map(stamp => Date.now() - stamp.textContent * 1000).filter(Boolean));
     })).observe(document.querySelector(".feed"), { childList: true });
 }"""
+AUDIENCES = ("no viewer", "five pages", "their requests alone")
 Line = list[object]
 
 
@@ -136,27 +143,56 @@ def latency(browser: Browser, root: Path, runs: int) -> Iterator[Line]:
     yield ["From `log()` to the page", *_spread(delays), verdict]
 
 
+@contextlib.contextmanager
+def requesting(url: str, id: str) -> Iterator[None]:
+    """Makes the requests of a page that follows a run, and draws nothing."""
+    site, token = url.split("/?token=")
+    over = threading.Event()
+
+    def get(path: str) -> Any:
+        return urlopen(Request(f"{site}/api/{path}", headers={"Authorization": f"Bearer {token}"}))
+
+    def follow() -> None:
+        with get(f"stream?run={id}") as stream:
+            for line in itertools.takewhile(lambda _: not over.is_set(), stream):
+                for path in (f"runs/{id}", f"runs/{id}/rows?start=end&count=20") if line.startswith(b"data") else ():
+                    with contextlib.suppress(HTTPError), get(path) as answer:  # The run may not have begun.
+                        answer.read()
+
+    with ThreadPoolExecutor() as pool:
+        following = pool.submit(follow)
+        try:
+            yield
+        finally:
+            over.set()
+    following.result()
+
+
 def viewers(browser: Browser, root: Path, runs: int) -> Iterator[Line]:
-    project = Project(root / "viewers")
+    """Pages draw on the run's own cores. Their requests alone show what the server and the journal cost it."""
+    project, ids = Project(root / "viewers"), (f"run-{number}" for number in itertools.count())
     works = {"agents": "Four agents that stream, and their checks", "chain": "30,000 steps that do nothing"}
     with project.dashboard() as url:
         for flow, work in works.items():
-            timings = defaultdict(list)
-            for number in range(2 * runs):
-                pages, id = 5 * (number % 2), f"{flow}-{number}"
+            timings, shares = defaultdict(list), defaultdict(list)
+            for audience, id in zip(AUDIENCES * runs, ids, strict=False):
                 with contextlib.ExitStack() as stack:
                     run = project.run(flow, id)
-                    for _ in range(pages):
-                        stack.enter_context(opened(browser, f"{url}#/runs/{id}")).evaluate(SHOWN, ".toolbar")
+                    for _ in range(5):
+                        if audience == "five pages":
+                            stack.enter_context(opened(browser, f"{url}#/runs/{id}")).evaluate(SHOWN, ".toolbar")
+                        elif audience != "no viewer":
+                            stack.enter_context(requesting(url, id))
                     before, seconds = _processor_seconds(), project.finish(run)
-                    timings[pages].append(1000 * seconds)
-                    for who in ("server", "browser") if pages else ():
-                        timings[who].append((_processor_seconds()[who] - before[who]) / seconds)
-            slower = statistics.median(timings[5]) / statistics.median(timings[0]) - 1
-            yield [f"{work}: no viewer", *_spread(timings[0]), ""]
-            shares = ", ".join(f"the {who} {statistics.median(timings[who]):.0%}" for who in ("server", "browser"))
-            verdict = _verdict(f"{slower:+.1%}", "under 5%", slower < 0.05)
-            yield [f"{work}: five", *_spread(timings[5]), f"{verdict}. Of a core, {shares}"]
+                    timings[audience].append(1000 * seconds)
+                    for who, used in _processor_seconds().items():
+                        shares[audience, who].append(max(0, used - before[who]) / seconds)
+            yield [f"{work}: no viewer", *_spread(timings["no viewer"]), ""]
+            for audience in AUDIENCES[1:]:
+                slower = statistics.median(timings[audience]) / statistics.median(timings["no viewer"]) - 1
+                cores = ", ".join(f"{who} {statistics.median(shares[audience, who]):.0%}" for who in before)
+                verdict = _verdict(f"{slower:+.1%}", "under 5%", slower < 0.05)
+                yield [f"{work}: {audience}", *_spread(timings[audience]), f"{verdict}. Of a core: {cores}"]
 
 
 def _processor_seconds() -> dict[str, float]:

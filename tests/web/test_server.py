@@ -192,6 +192,7 @@ def test_a_long_run_answers_before_it_has_all_been_read(dashboard, project):
     assert [row["status"] for row in dashboard.api("runs/r/rows?count=2")["rows"]] == ["loading", "completed"]
     [row] = dashboard.api("runs/r/rows?start=4000&count=1")["rows"]
     assert told(dashboard.api(f"runs/r/steps/{row['id']}")) == [("result", "3999")]
+    eventually(lambda: not dashboard.api("runs/r")["loading"])
     last = dashboard.api("runs/r/rows?start=end&count=1")
     assert (last["start"], last["total"], last["loading"]) == (5001, 5002, False)
     assert dashboard.api("runs/r/rows?folded=2")["total"] == 2

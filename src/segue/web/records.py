@@ -8,7 +8,9 @@ from typing import Any
 
 from segue.core.journal import SEQ_BITS, Event, Journal, RunRow, to_event
 
-_NEW_TURN = "type = 'agent_started' AND key != '' AND json_extract(data, '$.continued') IS NOT 1"
+_LANDMARKS = """type IN ('run_started', 'retired', 'question', 'report')
+    OR type = 'agent_started' AND key != '' AND json_extract(data, '$.continued') IS NOT 1"""
+"""Of turns, those that count against a limit: neither replayed nor continued."""
 
 
 class Records:
@@ -29,16 +31,20 @@ class Records:
 
     def catch_up(self, run: RunRow) -> None:
         self.run, before, self.seq = run, self.seq, self.journal.last_seq(run)
-        self.turns += self.select("count(*)", _NEW_TURN, after=before)[0][0]
-        for event in self.where("type IN ('run_started', 'retired', 'question', 'report')", after=before):
-            if event["type"] == "run_started":
-                self.attempts.append(event)
-            elif event["type"] == "retired":
-                self.retirements |= dict.fromkeys(event["steps"], event)
-            elif event["type"] == "question":
-                self.askers[event["question_id"]] = event["span_id"]
+        for id, type in self.select("id, type", _LANDMARKS, after=before):
+            seq = id - self._base
+            if type == "agent_started":
+                self.turns += 1
+            elif type == "report":
+                self.reports.append(seq)
+            elif type == "run_started":
+                self.attempts.append(self.at(seq))
+            elif type == "retired":
+                retired = self.at(seq)
+                self.retirements |= dict.fromkeys(retired["steps"], retired)
             else:
-                self.reports.append(event["seq"])
+                question = self.at(seq)
+                self.askers[question["question_id"]] = question["span_id"]
 
     def attempt_at(self, seq: int) -> int:
         """Counted from 1."""

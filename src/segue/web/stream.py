@@ -16,7 +16,7 @@ from segue.web.project import Project, Pulse
 
 _HEARTBEAT_SECONDS = 1
 _POLL_SECONDS = 0.04
-_REST_SECONDS = 0.14
+_REST_SECONDS = 0.16
 _TORRENT = 2000
 """Events a second. Nobody can read so many, and drawing them would take time from the run, so heartbeats do."""
 

@@ -21,7 +21,7 @@ FILTERS: dict[str, Callable[[Span], bool]] = {
     "turns": lambda span: span.kind == "agent",
     "trouble": lambda span: span.status in ("failed", "waiting", "stopped") or _is_flawed(span),
 }
-_FIRST_READ = 400
+_FIRST_READ = 300
 _LONGEST_READ = 20_000
 
 

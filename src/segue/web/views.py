@@ -46,7 +46,6 @@ class RunView:
             raise UsageError(f"Run {self.facts['id']} has recorded no attempt {attempt or 'yet'}.")
         if attempt not in self._timelines:
             self._timelines[attempt] = Timeline(self.records, attempt)
-            self._timelines[attempt].read_on()
         timeline = self._timelines[attempt]
         timeline.alive = attempt == latest and self.facts["status"] == "running"
         return timeline

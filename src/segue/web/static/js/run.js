@@ -16,6 +16,8 @@ import { ending, figures } from "./summary.js";
 import { timelineTab } from "./timeline.js";
 import { acting, badge } from "./widgets.js";
 
+/** The rest of a long run is asked for only once its first rows are on the screen. */
+const PAINTING_MS = 30;
 const TABS = {
   timeline: { make: timelineTab, label: () => "Timeline" },
   graph: { make: graphTab, label: (run) => run.graph && (run.graph === "board" ? "Tasks" : "Graph") },
@@ -54,7 +56,7 @@ export function runPage(id) {
     questions.refresh(run);
     await Promise.all([work.show(`${tab} ${run.attempt}`, TABS[tab].make, run), side.show(step, stepPanel, run)]);
     render(summary, figures(run), ending(run)); // With the rows, so that the browser paints once.
-    if (run.loading) again();
+    if (run.loading) requestAnimationFrame(() => setTimeout(again, PAINTING_MS));
   }
 
   return { element, refresh, followsRuns: true };
