@@ -342,7 +342,8 @@ class Branch:
             self.halt = self.halt or other.error
             self.check()
         self.absorb([other])
-        self.attempt.flush()  # Its result, for `--keep-done`.
+        if self is other.parent:
+            self.attempt.flush()  # Its result, for `--keep-done`.
         if other.error:
             raise other.error
         return other.value

@@ -53,10 +53,22 @@ class Spawned(Generic[T]):
         _start(starting)
 
     def _run(self) -> None:
+        following = self._run_own()
+        while following:
+            following = following._context.run(following._run_own)
+
+    def _run_own(self) -> Spawned[Any] | None:
+        """Returns one for the same thread to go on with. A new thread would cost more than all else in a branch."""
         try:
             self._body()
-        finally:
+        except BaseException:
             _start(self._end())
+            raise
+        admitted = self._end()
+        goes_on = admitted and not (self.branch.attempt.style.is_async or admitted[0].branch.halt)
+        following = admitted.pop(0) if goes_on else None
+        _start(admitted)
+        return following
 
     def _end(self) -> list[Spawned[Any]]:
         """Returns those that start in its place."""
