@@ -20,6 +20,8 @@ remedy. Leave out matters of taste. An empty list approves it.
 {draft}
 </draft>"""
 
+OBJECTIONS = {"type": "array", "items": {"type": "string"}, "examples": [[]]}  # A dry run takes the example.
+
 REVISE = """\
 Revise your draft
 Meet each objection, and keep the rest. Reply with the whole text alone.
@@ -35,7 +37,7 @@ def review_and_revise(task: str = "Write a one-paragraph introduction to this pr
     for number in range(1, rounds + 1):
         with phase(f"Round {number}"):
             draft = writer(prompt)
-            found = reviewer.data(REVIEW.format(task=task, draft=draft), list[str])
+            found = reviewer.data(REVIEW.format(task=task, draft=draft), OBJECTIONS)
         if not found:
             return draft
         objections = "\n".join(f"- {each}" for each in found)

@@ -183,7 +183,7 @@ def test_existing_tests_are_protected_unless_the_plan_says_so(shop):
 
 def test_a_serious_finding_is_repaired_a_bounded_number_of_times(shop):
     repairs = Tries(Edit({"b": "1"}), Edit({"b": "2"}))
-    ended = go(one_task({"a.new": ""}) | {"Review the change": {"findings": [FINDING]}, "Repair what": repairs})
+    ended = go({"Review the change": {"findings": [FINDING]}, "Repair what": repairs} | one_task({"a.new": ""}))
     assert (ended.status, ended.result.status, ended.result.counts["review"]) == ("partial", "incomplete", 3)
     assert sum(each.startswith("Repair") for each in ended.prompts) == 2
     mild = go(one_task({"a.new": ""}) | {"Review the change": {"findings": [FINDING | {"severity": "low"}]}}, id="2")
@@ -250,6 +250,11 @@ def test_a_repair_may_dispute_a_finding(shop):
         {"Repair what": "It is documented, on line 3."} | one_task({"a.new": ""}) | {"Review the change": reviews}
     )
     assert (ended.result.status, "on line 3" in ended.prompts[-1]) == ("passed", True)
+    held = go(
+        {"Repair what": "On line 3."} | one_task({"a.new": ""}) | {"Review the change": {"findings": [FINDING]}}, id="2"
+    )
+    assert (held.result.status, len(held.prompts)) == ("incomplete", 5)
+    assert "On line 3." in held.result.markdown and FINDING["evidence"] in held.result.markdown
 
 
 def test_setting_a_test_command_afterwards_costs_no_work(repo):

@@ -72,6 +72,8 @@ def test_a_regression_fails_and_never_becomes_the_baseline(measured):
 def test_an_outage_is_no_verdict_and_a_resume_goes_on(measured):
     assert (go("main", LimitReached("429"), id="r").status, evals.labels()) == ("failed", [])
     assert go("main", GOOD, id="r").result["passed"] == 2
+    assert "flatter" in str(go("main", GOOD, id="r", retry_failed=True).error)
+    assert "--replace" in measured.segue("eval", "--label", "main", expect=2).stderr
 
 
 def test_a_missing_baseline_or_note_costs_nothing(measured):

@@ -375,6 +375,7 @@ def test_a_flow_as_a_conversation_outside_a_run_and_never_in_two_branches(repo):
         (lambda: pipeline([1], agent()), "cannot share one conversation"),
         (lambda: loop(agent(), goal="Go"), "Something must decide"),
         (lambda: loop(agent(), goal="Go", gates=["pytest", "-q"]), "list of commands"),
+        (lambda: loop(lambda: None, goal="Go", done=lambda: "No."), "true or false"),
         (lambda: loop(agent(), goal="Go", done="pytest"), "For a command"),
         (lambda: loop(lambda n: n, goal="Go", gates=["true"]), "by name: turn"),
     ],

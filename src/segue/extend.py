@@ -29,6 +29,7 @@ from segue.agents.options import config_of
 from segue.core import home, source
 from segue.core.branch import active, anywhere, current
 from segue.core.claims import Claim
+from segue.core.extras import how_to_install
 from segue.core.functions import IS_STEP, Recorded, decide
 from segue.core.home import state_folder
 from segue.core.inputs import identify
@@ -81,6 +82,7 @@ __all__ = [
     "fingerprint",
     "give_up",
     "hide",
+    "how_to_install",
     "identify",
     "import_file",
     "is_async",
@@ -108,6 +110,8 @@ class ThisRun(NamedTuple):
     id: str
     dry_run: bool
     is_async: bool
+    is_retry: bool
+    """Under `--retry-failed` or `--from`."""
     in_step: bool
     """Inside a `@step` or an agent's tool, where no other step can be taken."""
 
@@ -116,9 +120,9 @@ def this_run() -> ThisRun | None:
     branch = active.get()
     if branch is None or branch.done:
         return None
-    return ThisRun(
-        branch.attempt.run.id, branch.attempt.dry_run, branch.attempt.style.is_async, branch.live is not None
-    )
+    attempt = branch.attempt
+    is_retry = attempt.options.retry_failed or attempt.options.from_step is not None
+    return ThisRun(attempt.run.id, attempt.dry_run, attempt.style.is_async, is_retry, branch.live is not None)
 
 
 def is_dry_run() -> bool:

@@ -15,8 +15,6 @@ from segue.extend import matcher
 
 TIMEOUT = 3600
 State = Literal["green", "red", "empty"]
-_RUNNER_SETTINGS = (".npmrc", ".yarnrc", ".yarnrc.yml")
-"""A new one of these can make any script succeed."""
 _PASSED = re.compile(r"(\d+) pass(?:ed|ing)\b|^[#ℹ] pass (\d+)$|^Ran (\d+) tests? in", re.MULTILINE)
 _NONE_PASSED = re.compile(r"^=* ?(no tests ran|\d+ (skipped|deselected|tests? collected))", re.MULTILINE)
 _SKIPPED_BY_UNITTEST = re.compile(r"^OK \(.*skipped=(\d+)", re.MULTILINE)
@@ -96,8 +94,7 @@ class Baseline:
     def protected(self, changing: Iterable[str]) -> list[str]:
         """A pattern for each test that exists already, so that new ones can be added beside them."""
         may_change = matcher(changing)
-        names = (*self.survey.tests, *(_RUNNER_SETTINGS if self.survey.installers else ()))
-        return [*(literally(name) for name in names if not may_change(name)), *self._settings.protect]
+        return [*(literally(name) for name in self.survey.tests if not may_change(name)), *self._settings.protect]
 
 
 def _are_one(old: Check, new: Check) -> bool:

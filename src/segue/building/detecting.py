@@ -125,6 +125,7 @@ def _node(project: Project) -> Iterator[Check]:
         name = next((each for each in _NAMES[kind] if each in scripts), None)
         if name and "no test specified" not in scripts[name]:  # As `npm init` writes it.
             called = [text for other, text in scripts.items() if other == name or other in scripts[name].split()]
+            called += filter(None, map(project.text, (".npmrc", ".yarnrc", ".yarnrc.yml")))  # They say how it is run.
             yield Check(kind, f"{manager} run {name}", "package.json", "\n".join(called), _installed(manager))
 
 

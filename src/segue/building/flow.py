@@ -14,7 +14,7 @@ from segue.building.plan import Brief, ordered, save, saved
 from segue.building.planning import make_plan
 from segue.building.tasks import Crew
 from segue.building.verifying import Verdict, verify_work
-from segue.extend import fall_short
+from segue.extend import annotate, fall_short
 
 
 @flow
@@ -63,6 +63,8 @@ def build(
         log("It was not applied, as it did not pass.", "warning")
     elif not auto and result.files and _is_approved(job, result):
         _apply(job, result)
+    where = "applied as uncommitted edits" if result.applied else "not applied"
+    annotate(outcome=f"{result.status}; {where}, and on the branch {result.branch}" if result.branch else result.status)
     return result
 
 
@@ -88,7 +90,8 @@ def _shelve(job: Job, brief: Brief, path: Path | None) -> BuildResult:
 
 def _is_approved(job: Job, result: BuildResult) -> bool:
     question = f"Apply this to your checkout?\nThe result: {result.status}. Either way it stays on {result.branch}."
-    return ask(question, bool, patch=job.tree.diff())
+    missing = (f"- {each.splitlines()[0]}" for each in result.shortfalls)
+    return ask("\n".join([question, *missing]), bool, patch=job.tree.diff())
 
 
 def _apply(job: Job, result: BuildResult) -> None:
@@ -96,10 +99,13 @@ def _apply(job: Job, result: BuildResult) -> None:
     try:
         job.tree.merge(gate=checks.as_one(each.command for each in result.checks if each.after == "green"))
     except MergeFailed as error:
-        problem = f"It could not be applied, so your checkout is untouched. To merge by hand: git merge {result.branch}"
+        cause = str(error).splitlines()[0].partition(": ")[2]
+        problem = (
+            f"It was not applied, as {cause}\nCommit or stash your own changes, and then: git merge {result.branch}"
+        )
         result.shortfalls.append(problem)
         report(result)
-        fall_short("apply", Shortfall(f"{problem}\n{error}"))
+        fall_short("apply", Shortfall(problem))
     else:
         result.applied = True
         log("The work is in your checkout, as uncommitted edits.")

@@ -11,7 +11,7 @@ from segue.building.job import Job
 from segue.building.outcome import BuildResult, CheckOutcome, Shortfall
 from segue.building.tasks import Crew
 from segue.building.verifying import Verdict
-from segue.extend import is_dry_run, recorded, spending
+from segue.extend import is_dry_run, recorded, spending, this_run
 from segue.patterns.common import described
 
 Reasons = dict[str, Exception]
@@ -28,9 +28,11 @@ def conclude(crew: Crew, verdict: Verdict) -> tuple[BuildResult, Reasons]:
         remarks.append(f"As the plan said, it changes tests that existed: {', '.join(changed)}")
     if crew.errors and crew.merged and not verdict.findings:
         remarks.append("It was not reviewed, as a task failed.")
+    if crew.errors and (run := this_run()):
+        remarks.append(f"What a failed task had done is on a branch under segue/{run.id}/.")
     result = BuildResult(
         goal=job.goal,
-        status="incomplete" if faults else "unverified" if doubts else "passed",
+        status="rehearsed" if is_dry_run() else "incomplete" if faults else "unverified" if doubts else "passed",
         shortfalls=[_worded(name, error) for name, error in (faults | doubts).items()],
         remarks=remarks,
         base=job.base,
@@ -109,4 +111,5 @@ def _doubts(crew: Crew, verdict: Verdict) -> Reasons:
 
 
 def _worded(name: str, error: Exception) -> str:
-    return str(error).partition("\n")[0] if isinstance(error, Shortfall) else f"`{name}` failed: {described(error)}"
+    """A sentence, and then perhaps some output."""
+    return str(error) if isinstance(error, Shortfall) else f"`{name}` failed: {described(error)}"

@@ -9,12 +9,13 @@ from typing import Literal
 from segue import Finding, SegueError, Usage
 from segue.building.tasks import TaskOutcome
 
-Status = Literal["passed", "unverified", "incomplete", "planned", "declined"]
-_MOST_FILES = 40
+Status = Literal["passed", "unverified", "incomplete", "planned", "declined", "rehearsed"]
+_MOST_FILES, _MOST_LINES = 40, 15
 _HEADLINES = {
     "passed": "The checks pass, and the review found nothing serious.",
     "unverified": "The work is done, but nothing proves it.",
     "incomplete": "The goal is not met.",
+    "rehearsed": "This was a dry run, with placeholders for all the work.",
     "planned": "The plan is saved, and no work was done.",
     "declined": "The plan was declined, and no work was done.",
 }
@@ -84,10 +85,17 @@ class BuildResult:
         more = [f"and {len(files) - _MOST_FILES:,} more"] if len(files) > _MOST_FILES else []
         sections = {
             "What is missing": self.shortfalls,
-            "Tasks": [f"{each.status}: {each.title}" for each in self.tasks],
+            "Tasks": [_task(each) for each in self.tasks],
             "Changes": files[:_MOST_FILES] + more,
             "Checks": [f"{each.after}: {_code(each.command)} ({_was(each)})" for each in self.checks],
-            "Review": [*map(str, self.findings), *(f"sent back for repair: {each}" for each in self.repaired)],
+            "Review": [
+                *(f"{each}\n{each.evidence}" for each in self.findings),
+                *(
+                    f"sent back for repair: {each}"
+                    for each in dict.fromkeys(self.repaired)
+                    if each not in self.findings
+                ),
+            ],
             "Decisions": self.decisions,
             "Assumptions": self.assumptions,
             "Remarks": self.remarks,
@@ -96,8 +104,19 @@ class BuildResult:
         where = f"The work is on the branch {_code(self.branch)}, on top of {self.base[:12]}. " if self.branch else ""
         parts = [f"# {self.status.capitalize()}: {_line(self.goal, 100)}"]
         parts += [f"{_HEADLINES[self.status]} {where}It took {self.usage}{who}."]
-        parts += ["\n- ".join([f"## {name}\n", *map(_line, items)]) for name, items in sections.items() if items]
+        parts += ["\n- ".join([f"## {name}\n", *map(_item, items)]) for name, items in sections.items() if items]
         return "\n\n".join(parts)
+
+
+def _task(task: TaskOutcome) -> str:
+    return f"{task.status}: {task.title}" + (f"\n{task.summary}" if task.status == "disputed" else "")
+
+
+def _item(text: str) -> str:
+    """Its first line, over the end of the rest as a block of code."""
+    first, *rest = text.strip().splitlines() or [""]
+    block = [f"      {line[:200]}" for line in rest[-_MOST_LINES:]]
+    return "\n".join([_line(first), "", *block, ""] if block else [_line(first)])
 
 
 def _was(check: CheckOutcome) -> str:

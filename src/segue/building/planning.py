@@ -72,7 +72,7 @@ def make_plan(job: Job, auto: bool, context: str = "") -> Brief:
     if study.plan and not is_asking(study):
         assumed = [_settled(each, each.options[0].answer) for each in study.questions]
         return Brief(job.goal, study.plan, assumptions=assumed)
-    decisions = parallel(_put, study.questions, key=lambda each: each.question)
+    decisions = parallel(clarify, study.questions, key=lambda each: each.question)
     answers = "\n".join(f"- {each}" for each in decisions)
     return Brief(
         job.goal, planner.data(prompts.PLAN.format(answers=answers, planning=planning), Plan, valid), decisions
@@ -94,13 +94,20 @@ def _describe(baseline: Baseline) -> str:
     return "\n".join(lines)
 
 
-def _put(question: Question) -> str:
+def clarify(question: Question) -> str:
     first, *others = (option.answer for option in question.options)
-    labels = {f"{first} (recommended)": first} | {each: each for each in others}
+    labels = {f"{first} (recommended)": first} | {each: each for each in others if each != _OTHER}
     reasons = "\n".join(f"- {option.answer}: {option.reason}" for option in question.options)
     sources = question.sources and "Sources: " + ", ".join(question.sources)
-    chosen = ask("\n".join(filter(None, [question.question, reasons, sources or ""])), list(labels | {_OTHER: ""}))
-    return _settled(question, labels.get(chosen) or ask(f"{question.question}\nSay what you want instead."))
+    chosen = ask(
+        "\n".join(filter(None, [question.question, reasons, sources or ""])),
+        [*labels, _OTHER],
+        default=next(iter(labels)),
+    )
+    return _settled(
+        question,
+        labels.get(chosen) or ask(f"You chose something else for: {question.question}\nWhat do you want instead?"),
+    )
 
 
 def _settled(question: Question, answer: str) -> str:

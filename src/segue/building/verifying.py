@@ -56,7 +56,8 @@ def verify_work(crew: Crew) -> Verdict:
                 break
             _review(crew, verdict, round)
         broken = [each for each in verdict.results if each.state == "red" and baseline.was(each.check) != "red"]
-        if round == crew.job.settings.repairs or not (verdict.serious or broken):
+        is_deadlock = any(each.status == "disputed" for each in crew.outcomes.values())  # A person must settle that.
+        if round == crew.job.settings.repairs or is_deadlock or not (verdict.serious or broken):
             break
         crew.do("Repair", [_repair(crew, round + 1, verdict.serious, broken)])
         if crew.errors:

@@ -10,7 +10,6 @@ import click
 
 from segue.cli import running
 from segue.core.errors import UsageError
-from segue.core.journal import Journal
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _OWN = ("auto", "confirm", "apply", "plan", "save_plan", "branch", "base", "context")
@@ -39,8 +38,9 @@ def build(words: tuple[str, ...], **given: Any) -> None:
     from segue.building.flow import build as flow
 
     goal = " ".join(words).strip()
-    with Journal.here(create=False) as journal:
-        resuming = given["id"] and journal.find(given["id"])
+    resuming = running.is_resuming(given["id"])
+    if goal and given["plan"]:
+        raise UsageError("A saved plan has its own goal. Give the one or the other.")
     if not (goal or given["plan"] or resuming):
         raise UsageError('Say what to build, as in: segue build "add a --verbose flag, with a test"')
     if not resuming:  # So that a mistake leaves no run behind.

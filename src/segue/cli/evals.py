@@ -34,8 +34,14 @@ def eval(context: click.Context, /, **given: Any) -> None:
         return
     if not given["label"]:
         raise UsageError("Name this eval, as in: segue eval --label before-the-change")
-    from segue.evals.flow import evaluate
+    from segue.cli.notes import find_notes
+    from segue.evals import suite
+    from segue.evals.flow import begin, evaluate
 
+    given["note"] = given["note"] and find_notes([given["note"]])[0].note.id
+    if not running.is_resuming(given["id"]):  # So that a mistake leaves no run, and its exit code is no regression's.
+        asked = (given[name] for name in ("baseline", "only", "note", "replace"))
+        begin(Path.cwd(), given["label"], str(given["file"] or suite.FILE), *asked)
     launch, output = running.plan_launch(given)
     launch.arguments = {name: list(value) if name == "only" else value for name in _OWN if (value := given[name])}
     sys.exit(running.execute(evaluate, launch, output))

@@ -54,7 +54,7 @@ def notes(context: click.Context, kind: Kind | None, status: Status | None, as_j
 @click.option("--json", "as_json", is_flag=True, help="As one JSON object.")
 def show(id: str, as_json: bool) -> None:
     """Show a note in full, and how it has fared."""
-    [entry] = _find([id])
+    [entry] = find_notes([id])
     if as_json:
         click.echo(json.dumps(entry.to_json()))
         return
@@ -113,7 +113,7 @@ def activate(ids: tuple[str, ...]) -> None:
 
     A draft moves into .segue/notes/. A rule that was proposed for retirement counts as confirmed.
     """
-    for found in _find(ids):
+    for found in find_notes(ids):
         entry = segue.notes.activate(found.note.id)
         click.echo(f"{entry.note.id} is active, in {_place(entry)}")
 
@@ -122,7 +122,7 @@ def activate(ids: tuple[str, ...]) -> None:
 @_ids
 def retire(ids: tuple[str, ...]) -> None:
     """Stop giving a note to agents, or turn a draft down. No file changes."""
-    for entry in _find(ids):
+    for entry in find_notes(ids):
         click.echo(f"{segue.notes.retire(entry.note.id).note.id} is retired.")
 
 
@@ -131,7 +131,7 @@ def retire(ids: tuple[str, ...]) -> None:
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 def delete(ids: tuple[str, ...], yes: bool) -> None:
     """Remove a note's file and its counts."""
-    for entry in _find(ids):
+    for entry in find_notes(ids):
         if not (yes or sys.stdin.isatty()):
             raise UsageError(f"This would delete {_place(entry)}. To go on, add --yes.")
         if yes or click.confirm(f"Delete {_place(entry)}?", err=True):
@@ -139,7 +139,7 @@ def delete(ids: tuple[str, ...], yes: bool) -> None:
             click.echo(f"Deleted {entry.note.id}")
 
 
-def _find(parts: Iterable[str]) -> list[Entry]:
+def find_notes(parts: Iterable[str]) -> list[Entry]:
     entries = {entry.note.id: entry for entry in segue.notes.listing()}
     found = {}
     for part in parts:

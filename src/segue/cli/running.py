@@ -22,6 +22,7 @@ from segue.cluster.joining import joined
 from segue.control.finding import find_run
 from segue.core.attempt import Attempt
 from segue.core.errors import UsageError
+from segue.core.journal import Journal
 from segue.core.options import Options
 from segue.core.styles import Threads
 from segue.flows import BaseFlow, Launch, check_defaults
@@ -206,7 +207,8 @@ class _Resume(click.Command):
             with find_run(ctx.params["run_id"]) as (_, row):
                 folder, file = row.setup.get("cwd", os.getcwd()), row.setup.get("file") or "FILE"
             target = file.removeprefix(folder + os.sep) + ("" if row.flow == "main" else f":{row.flow}")
-            command = shlex.join(["segue", "run", target, "--id", row.id, *args[at:]])
+            own = ["build"] if file.endswith(os.path.join("segue", "building", "flow.py")) else ["run", target]
+            command = shlex.join(["segue", *own, "--id", row.id, *args[at:]])
             go = "" if folder == os.getcwd() else f"cd {shlex.quote(folder)} && "
             raise UsageError(f"{error.format_message()}\nTo change the flow's arguments: {go}{command}") from None
 
@@ -244,6 +246,11 @@ def resume_run(
             raise
         flow = repair.load(error, launch, output)
     sys.exit((repair.execute if repair else execute)(flow, launch, output))
+
+
+def is_resuming(id: str | None) -> bool:
+    with Journal.here(create=False) as journal:
+        return bool(id and journal.find(id))
 
 
 def plan_launch(given: dict[str, Any]) -> tuple[Launch, Output]:

@@ -65,7 +65,10 @@ def decide(function: Callable[..., object], *args: object) -> bool:
     work = Minor("verdict", lambda live: verdict, *inputs, sees_files=True)
     if not is_on_record(work, branch):
         before = branch.place, branch.results, branch.clock
-        verdict = bool(branch.attempt.style.call(function, args, {}))
+        said = branch.attempt.style.call(function, args, {})
+        if isinstance(said, str):  # "No" would be true.
+            raise UsageError(f"A verdict is true or false, not the text {said!r:.80}. To ask an agent, use `.check`.")
+        verdict = bool(said)
         if (branch.place, branch.results, branch.clock) != before:
             return verdict
     return bool(perform(work, branch))

@@ -13,7 +13,7 @@ from segue import SegueError, Usage, UsageError, cwd, flow, notes, parallel, rep
 from segue.evals import store, suite, wording
 from segue.evals.comparing import Comparison, compare
 from segue.evals.sampling import Sample, take
-from segue.extend import is_dry_run, now, recorded, this_run
+from segue.extend import annotate, is_dry_run, now, recorded, this_run
 from segue.patterns.common import suggestion, whole_number
 
 
@@ -51,16 +51,15 @@ def evaluate(
     replace: bool = False,
 ) -> Evaluation:
     """With a `note`, the suite runs with and without it, and the latter is the baseline."""
-    loaded, flows = suite.load(cwd() / file)
+    if (run := this_run()) and run.is_retry:
+        raise UsageError("More tries for its failures alone would flatter the result. Run a new eval instead.")
+    folder = cwd()
+    loaded, flows = suite.load(folder / file)
     cases, numbers = _chosen(loaded, only), range(1, whole_number("repeat", repeat) + 1)
-    if note and baseline:
-        raise UsageError("--try compares the suite with a note and without it, so it takes no --baseline.")
-    if only and replace:
-        raise UsageError("--replace with --case would drop the label's other cases. Use a new label.")
-    # Even with no note it is a trial, so that no sample learns from another.
-    arms = {f"{label}-without": {"drop": [note]}, label: {"add": [note]}} if note else {label: {}}
-    tried = {note: recorded("find the note", lambda: notes.get(note).note.version, note)} if note else {}
-    against, replaced = _begin(list(arms), None if note else baseline or loaded.baseline, replace, cases)
+    # Read once, as this very run may write over them.
+    asked = label, str(file), baseline, only, note, replace
+    against, replaced, tried = recorded("find the baseline", lambda: begin(folder, *asked), asked)
+    arms = _arms(label, note)
 
     def sample(each: _Try) -> Sample:
         with notes.trial(**arms[each.label]):
@@ -83,10 +82,38 @@ def evaluate(
         comparisons += filter(None, [result["comparison"], over])
         against = result
     report(result)
+    annotate(outcome=f"{result['passed']} of {result['total']} samples passed")
     for each in comparisons:
         if each["regressed"]:
-            raise Regression(f"Against {each['before']}, these pass less often: {', '.join(each['regressed'])}")
+            raise Regression(
+                f"Against {each['before']}, these pass less often: {', '.join(each['regressed'])}\n"
+                "That verdict is final. After a change, run a new eval."
+            )
     return result
+
+
+def begin(
+    folder: Path, label: str, file: str, baseline: str | None, only: list[str] | None, note: str | None, replace: bool
+) -> list[Any]:
+    """Refuse a mistake before anything is spent. Gives the baseline, the results to replace, and the note's version."""
+    loaded = suite.load(folder / file)[0]
+    if note and baseline:
+        raise UsageError("--try compares the suite with a note and without it, so it takes no --baseline.")
+    if only and replace:
+        raise UsageError("--replace with --case would drop the label's other cases. Use a new label.")
+    for case in _chosen(loaded, only).values():
+        verify = ["git", "rev-parse", "--verify", "--end-of-options", f"{case.commit}^{{commit}}"]
+        if subprocess.run(verify, cwd=folder, capture_output=True).returncode:
+            raise UsageError(f"The case {case.name!r} starts from {case.commit!r}, which is no commit here.")
+    labels = _arms(label, note)
+    present = {each: store.summary(each) for each in labels if store.file_of(each).exists()}
+    replaced = {name: each for name, each in present.items() if each["run"] != _run_id()}
+    if replaced and not replace:
+        raise UsageError(f"There is an eval called {min(replaced)!r} already. Choose another label, or pass --replace.")
+    baseline = None if note else baseline or loaded.baseline
+    is_being_made = baseline in labels and baseline not in replaced
+    against = store.find(baseline) if baseline and not is_being_made else None
+    return [against, replaced, {note: notes.get(note).note.version} if note else {}]
 
 
 def _chosen(loaded: suite.Suite, only: list[str] | None) -> dict[str, suite.Case]:
@@ -97,25 +124,9 @@ def _chosen(loaded: suite.Suite, only: list[str] | None) -> dict[str, suite.Case
     return {name: case for name, case in cases.items() if not only or name in only}
 
 
-def _begin(labels: list[str], baseline: str | None, replace: bool, cases: dict[str, suite.Case]) -> list[Any]:
-    """Before anything is spent: the baseline, and the results to be replaced, which this very run may write over."""
-    folder = cwd()
-
-    def look() -> list[Any]:
-        for case in cases.values():
-            verify = ["git", "rev-parse", "--verify", "--end-of-options", f"{case.commit}^{{commit}}"]
-            if subprocess.run(verify, cwd=folder, capture_output=True).returncode:
-                raise UsageError(f"The case {case.name!r} starts from {case.commit!r}, which is no commit here.")
-        present = {label: store.summary(label) for label in labels if store.file_of(label).exists()}
-        replaced = {label: each for label, each in present.items() if each["run"] != _run_id()}
-        if replaced and not replace:
-            raise UsageError(
-                f"There is an eval called {min(replaced)!r} already. Choose another label, or pass --replace."
-            )
-        is_being_made = baseline in labels and baseline not in replaced
-        return [store.find(baseline) if baseline and not is_being_made else None, replaced]
-
-    return recorded("find the baseline", look, labels, baseline)
+def _arms(label: str, note: str | None) -> dict[str, dict[str, list[str]]]:
+    """Each label, with the notes for its trial. Even with none it is one, so that no sample learns from another."""
+    return {f"{label}-without": {"drop": [note]}, label: {"add": [note]}} if note else {label: {}}
 
 
 def _name(each: _Try, label: str) -> str:

@@ -70,8 +70,8 @@ def _work(case: Case, flow: Callable[..., Any] | None, tree: Worktree) -> tuple[
         return None, error
     if outage := next(filter(_is_outage, errors.values()), None):
         raise outage
-    nothing_merged = not any(task.status == "merged" for task in built.tasks)
-    return built, next(iter(errors.values())) if nothing_merged else None
+    # The expectations may hold only because a failed task's tests never landed.
+    return built, next((errors[task.id] for task in built.tasks if task.status == "failed"), None)
 
 
 def _is_outage(error: BaseException) -> bool:

@@ -96,6 +96,7 @@ def _totals(done: Event) -> list[Line]:
     steps = f"{reused:,} would be reused" if _is_preview(done) else f"{ran:,} ran, {reused:,} reused"
     spent = cost(done.get("usage"))
     totals = {
+        "Result": one_line(done.get("outcome") or "", 400),
         "Reason": "" if _stopped_by_block(done) else one_line(done.get("reason") or "", 400),
         "Steps": steps,
         "Usage": f"none now; earlier attempts used {spent}" if spent and done.get("dry_run") else spent,

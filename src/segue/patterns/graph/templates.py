@@ -45,7 +45,8 @@ class Reference(NamedTuple):
             except (LookupError, AttributeError, ValueError):
                 if is_dry_run():
                     return "(placeholder)"
-                raise MissingField(f"{self} cannot be filled: there is no `{field}` in {as_text(value):.200}") from None
+                has = f" Besides its output, `{self.name}` has: {', '.join(own)}." if own else ""
+                raise MissingField(f"{self} cannot be filled: {as_text(value)!r:.200} has no `{field}`.{has}") from None
         return value
 
 
