@@ -46,9 +46,15 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        module = _COMMANDS.get(cmd_name)
+        if not (module := _COMMANDS.get(cmd_name)):
+            return None
         function = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name
-        return getattr(importlib.import_module(f"segue.cli.{module}"), function) if module else None
+        command: click.Command = getattr(importlib.import_module(f"segue.cli.{module}"), function)
+        if ctx.resilient_parsing:  # A shell is completing.
+            from segue.cli.completion import offer_values
+
+            offer_values(command)
+        return command
 
     def invoke(self, ctx: click.Context) -> None:
         try:
