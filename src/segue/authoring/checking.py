@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from segue.authoring.graphs import graph_problems
-from segue.extend import state_folder
+from segue.extend import how_to_install, state_folder
 
 _SILENCED = re.compile(r"^\s*#\s*(mypy:|type:\s*ignore)", re.MULTILINE)
 _ERROR = re.compile(r"^.*?:(\d+): error: (.*)$", re.MULTILINE)
@@ -85,7 +85,7 @@ def _is_flow(function: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
 def _type_errors(source: str, path: Path) -> list[tuple[str, str]]:
     """Each is a line's number and a message."""
     if not importlib.util.find_spec("mypy"):
-        raise _Unchecked("that needs mypy. To have it, run: pip install 'segue[authoring]'")
+        raise _Unchecked(f"that needs mypy. {how_to_install('authoring')}")
     if _SILENCED.search(source):
         raise _Unchecked("a comment in it turns mypy off.")
     path = path.absolute()

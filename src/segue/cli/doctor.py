@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import os
 import sys
 import tempfile
@@ -12,12 +13,14 @@ from pathlib import Path
 
 import click
 
+from segue import traces
 from segue.agents import config, cooldowns, registry
 from segue.agents.config import Config
 from segue.agents.driver import Health, Settings
 from segue.agents.drivers.api.providers import endpoint_for
 from segue.cli.config import is_installed
 from segue.core.errors import JournalError, SegueError, UsageError
+from segue.core.extras import how_to_install
 from segue.core.journal import Journal
 from segue.core.usage import Usage
 from segue.terminal.text import clean, duration, moment, one_line
@@ -38,6 +41,7 @@ def doctor(name: str | None, model: str | None, smoke: bool) -> None:
         registry.check_name(name, (settings or Config()).profiles)
     usable = _check_agents(names, chosen, settings or Config())
     _show_cooldowns()
+    _check_traces()
     chosen = chosen or next(filter(is_installed, registry.REAL), None)
     if not usable:
         verdict = f"{name} is not usable" if name else "No agent is usable"
@@ -68,6 +72,16 @@ def _check_journal() -> bool:
             return _line(True, "journal", str(journal.folder))
     except JournalError as error:
         return _line(False, "journal", str(error))
+
+
+def _check_traces() -> None:
+    """A run says nothing of this, since the variables may be meant for other programs."""
+    if not traces.wanted():
+        return
+    try:
+        importlib.import_module("opentelemetry.exporter.otlp.proto.http.trace_exporter")
+    except ImportError:
+        _line(False, "traces", "The OTEL_* variables ask for them, which needs an extra.", how_to_install("otel"))
 
 
 def _check_settings() -> Config | None:
