@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
-from collections.abc import Awaitable, Callable, Generator, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, ParamSpec, Self, TypeVar, Unpack, overload
 
@@ -16,12 +16,54 @@ import segue
 from segue.aio.bridge import Soon, bridged
 from segue.aio.bridge import awaitable as awaitable
 from segue.core import narration, tasks
-from segue.core.errors import UsageError
+from segue.core.errors import UsageError as UsageError
 from segue.core.functions import Once, Recorded
-from segue.core.parallel import Failure
 from segue.flows import BaseFlow, called_from_script
 
 if TYPE_CHECKING:
+    from segue import AgentCrashed as AgentCrashed
+    from segue import AgentError as AgentError
+    from segue import AgentMissing as AgentMissing
+    from segue import BudgetExceeded as BudgetExceeded
+    from segue import BuildFailed as BuildFailed
+    from segue import BuildResult as BuildResult
+    from segue import CommandFailed as CommandFailed
+    from segue import Completed as Completed
+    from segue import Convergence as Convergence
+    from segue import ConversationLost as ConversationLost
+    from segue import Failure as Failure
+    from segue import Finding as Finding
+    from segue import Gate as Gate
+    from segue import GateFailed as GateFailed
+    from segue import GitError as GitError
+    from segue import GraphFailed as GraphFailed
+    from segue import GraphResult as GraphResult
+    from segue import InvalidAnswer as InvalidAnswer
+    from segue import JournalError as JournalError
+    from segue import LimitReached as LimitReached
+    from segue import LoopResult as LoopResult
+    from segue import MergeFailed as MergeFailed
+    from segue import NotLoggedIn as NotLoggedIn
+    from segue import NotRecordable as NotRecordable
+    from segue import OutOfScope as OutOfScope
+    from segue import ParallelFailed as ParallelFailed
+    from segue import PermissionDenied as PermissionDenied
+    from segue import PipelineResult as PipelineResult
+    from segue import Reply as Reply
+    from segue import Run as Run
+    from segue import RunBusy as RunBusy
+    from segue import RunUnfinished as RunUnfinished
+    from segue import SegueError as SegueError
+    from segue import ServiceFailed as ServiceFailed
+    from segue import Stage as Stage
+    from segue import StartFailed as StartFailed
+    from segue import Stuck as Stuck
+    from segue import TimedOut as TimedOut
+    from segue import TooManyToolCalls as TooManyToolCalls
+    from segue import Unsupported as Unsupported
+    from segue import Usage as Usage
+    from segue import Verification as Verification
+    from segue import WorkerFailed as WorkerFailed
     from segue import budget as budget
     from segue import cwd as cwd
     from segue import mcp_server as mcp_server
@@ -37,6 +79,7 @@ if TYPE_CHECKING:
     from segue.aio.patterns import notes as notes
     from segue.aio.patterns import pipeline as pipeline
     from segue.aio.patterns import verify as verify
+    from segue.core.waits import AskOptions
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -268,10 +311,18 @@ step = _StepDecorator()
 if TYPE_CHECKING:
     sh = awaitable(segue.sh)
     sleep = awaitable(segue.sleep)
-    ask: Callable[..., Soon[Any]]
 
-    def __getattr__(name: str) -> Any:
-        """Errors and result types are the same in both styles."""
+    @overload
+    def ask(question: str, *, default: str = ..., **options: Unpack[AskOptions]) -> Soon[str]: ...
+    @overload
+    def ask(
+        question: str, options_or_type: type[T] | Sequence[T], *, default: T = ..., **options: Unpack[AskOptions]
+    ) -> Soon[T]: ...
+    @overload
+    def ask(
+        question: str, options_or_type: Mapping[str, Any], *, default: Any = ..., **options: Unpack[AskOptions]
+    ) -> Soon[Any]: ...
+    def ask(question: str, options_or_type: Any = str, **options: Any) -> Soon[Any]: ...
 
 else:
     __all__ = segue.__all__
