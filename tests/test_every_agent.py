@@ -66,6 +66,25 @@ def test_eight_in_parallel_keep_to_a_limit(project, server, use, name):
     assert len(server.requests) <= limit + 8  # One more request for each agent.
 
 
+@pytest.mark.parametrize("name", ["opencode", "gemini", "api"])  # test_real_agents.py has the other two.
+def test_a_nested_schema_is_enforced_in_full(project, use, name):
+    use(name)
+    models = """
+import pydantic
+
+class Part(pydantic.BaseModel):
+    code: str = pydantic.Field(pattern="^[A-Z]+$")
+    note: str | None = None
+    counts: dict[str, int]
+    size: int = 1
+
+REPLIES = [{"json": [{"code": code, "counts": {"a": 1}}]} for code in ("ab", "AB")]
+"""
+    project.flow(f"return real({name!r}).data(script(*REPLIES), list[Part])", HEADER + models)
+    assert json.loads(project.run().stdout) == [{"code": "AB", "note": None, "counts": {"a": 1}, "size": 1}]
+    assert len(of_type(project.events(), "correction")) == 1
+
+
 def test_gemini_keeps_to_a_limit_while_it_only_reads(project, server, use):
     use("gemini")
     reads = [{"tool": "glob", "args": {"pattern": f"*.{i}"}} for i in range(30)]

@@ -172,6 +172,22 @@ def test_an_interrupted_turn_is_continued_in_its_conversation(project, server, n
     assert not any(alive(event["pid"]) for event in of_type(events, "process_started"))
 
 
+@pytest.mark.parametrize("how", ["kill", "stop"])
+def test_nothing_survives_behind_a_wrapper_that_passes_on_no_signals(project, server, name, how):
+    project.write(f"#!/bin/sh\ntrap '' HUP INT TERM\nsleep 300 &\n{name} \"$@\"\nwait\n", "wrap", header="")
+    (project.folder / "wrap").chmod(0o755)
+    talk(project, "return dev('#t1')")
+    reached = hold(server, lambda request: "#t1" in said(request))
+    process = project.start("run", "flow.py", "--id", "r", "--agent", name, "--command", "./wrap")
+    assert reached.wait(60)
+    wrapper = psutil.Process(of_type(project.events(), "process_started")[-1]["pid"])
+    behind = [wrapper, *wrapper.children(recursive=True)]
+    assert len(behind) >= 3
+    process.kill() if how == "kill" else project.segue("stop", "r")
+    eventually(lambda: project.state()["status"] != "running")
+    assert not any(alive(each.pid) for each in behind)
+
+
 def test_a_killed_turns_cost_is_kept(project, server, name):
     talk(project, "dev(script({'shell': 'ls'}, {'text': 'ok'}))")
     reached = hold(server, lambda request: request.history[-1].role == "result")

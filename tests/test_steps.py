@@ -8,6 +8,7 @@ import random
 import subprocess
 import sys
 import threading
+import time
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -193,6 +194,21 @@ def test_a_history_counts_each_write_once_however_branches_meet():
                     history.join(other)
                     marks |= theirs
             assert history.digest == sum(marks) % 2**64
+
+
+def test_a_late_step_costs_no_more_than_an_early_one():
+    write, seconds = step(lambda n: n), []
+
+    @flow
+    def long():
+        for _ in range(100):
+            began = time.thread_time()  # Not the wall's, which counts the disk and other programs.
+            for n in range(100):
+                write(n)
+            seconds.append(time.thread_time() - began)
+
+    assert long.run().status == "completed"
+    assert min(seconds[-20:]) < 3 * min(seconds[:20])
 
 
 def test_a_run_of_100_000_steps_works():

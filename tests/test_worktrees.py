@@ -93,6 +93,23 @@ class TestWorktrees:
         assert (repo.read("w.txt"), worktrees(repo)) == (None, [])
         assert "+work" in repo.segue("diff", "r").stdout
 
+    def test_two_runs_with_one_task_name_each_keep_their_work_whatever_the_name(self, repo):
+        name = "--force ../x.lock @{1} $(touch injected) 汉"
+        repo.write(f"""
+        @flow
+        def main(text: str):
+            def job(name):
+                with worktree(): sh(f"echo {{text}} > w.txt")
+            parallel(job, [{name!r}])
+        """)
+        runs = [repo.start("run", "flow.py", "--text", text, "-q") for text in "ab"]
+        assert [run.wait() for run in runs] == [0, 0]
+        repo.segue(
+            "clean", "--yes", *(json.loads(line)["id"] for line in repo.segue("ls", "--json").stdout.splitlines())
+        )
+        assert sorted(repo.git("show", f"{branch}:w.txt") for branch in kept(repo)) == ["a", "b"]
+        assert not list(repo.root.rglob("injected"))
+
     def test_a_branch_has_clean_commits_and_none_of_the_users_files(self, repo):
         repo.put({"dirty.txt": "mine", ".env": "SECRET=1"})
         repo.flow(
@@ -215,9 +232,14 @@ class TestWorktrees:
             (cwd() / "x").write_text((cwd() / "a.txt").read_text()); sh("touch y"); gate("false")
             tree.commit("c"); tree.diff(); tree.merge(gate="false")
         """)
-        before = sorted(repo.folder.rglob("*"))
+        repo.put({"a.txt": "uncommitted", "new.txt": "untracked"})
+
+        def files():
+            return {path: path.is_file() and path.read_bytes() for path in repo.folder.rglob("*")}
+
+        before = files()
         repo.run("--dry-run")
-        assert sorted(repo.folder.rglob("*")) == before
+        assert files() == before
 
     def test_outside_git_it_says_so(self, project):
         project.flow("sh('true')\nwith worktree(): pass")

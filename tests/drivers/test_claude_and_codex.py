@@ -1,5 +1,6 @@
 """What Claude Code and Codex do beyond the conformance suite: their settings, sub-agents, records and logins."""
 
+import json
 import os
 import shutil
 import signal
@@ -224,6 +225,17 @@ def test_a_prompt_over_the_size_limit_is_refused_clearly(agent):
     with pytest.raises(AgentError, match="at most 1,048,576"):
         say(conversation, "x" * 1_048_577)
     assert seen(conversation, "#t1 ".ljust(1_048_576, "é")) == "#t1"
+
+
+@only("claude")
+def test_a_subscription_pays_though_the_project_has_a_key_in_its_dotenv(agent):
+    login = {"accessToken": "dummy", "expiresAt": 4 * 10**12, "scopes": ["user:inference"], "subscriptionType": "max"}
+    (agent.home / ".claude").mkdir(exist_ok=True)
+    (agent.home / ".claude/.credentials.json").write_text(json.dumps({"claudeAiOauth": login}))
+    (agent.cwd / ".env").write_text("ANTHROPIC_API_KEY=dummy-from-dotenv\n")
+    assert "ANTHROPIC_API_KEY" in agent.health().pays  # One in the environment does win.
+    del os.environ["ANTHROPIC_API_KEY"]
+    assert "login (max)" in agent.health().pays
 
 
 def test_health_names_the_key_that_pays_and_spends_nothing(agent, server):
