@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -115,12 +116,50 @@ def test_what_takes_a_person_cannot_be_done_through_it(project, call):
     assert len(call("list_runs")["runs"]) == 1
 
 
+def test_only_the_projects_own_flows_are_run(project, call):
+    for name in ("../outside.py", ".venv/lib/site-packages/tool/flow.py", "own.py"):
+        project.write("@flow\ndef other():\n    return 1", name)
+    (project.folder / "link.py").symlink_to(project.root / "outside.py")
+    for file, said in {
+        "link.py": "outside this project",
+        "link.py:other": "outside this project",
+        "example:fix_tests": "has no file",
+        ".venv/lib/site-packages/tool/flow.py:other": "installed package",
+        "a\0b": "outside this project",
+    }.items():
+        with pytest.raises(Refused, match=said):
+            call("run_workflow", file=file)
+    assert call.ended(call("run_workflow", file="own.py:other")["id"])["result"] == 1
+
+
+def test_it_cannot_have_a_once_step_done_again(project, call):
+    project.flow("push()", "@step(once='push')\ndef push():\n    crash()")
+    project.crash()
+    call("resume_run", run_id="r")
+    [question] = call.ended("r")["questions"]
+    with pytest.raises(Refused, match="needs_person"):
+        call("answer", run_id="r", question_id=question["question_id"], value="no")
+    project.segue("answer", "r", "yes", "--resume")
+
+
+def test_a_wait_goes_on_past_an_approval_that_was_open_already(project, call):
+    project.flow("parallel(lambda n: sleep(600) if n else ask('Apply?', bool, patch='+x'), [0, 1])")
+    id = call("run_workflow", file="flow.py")["id"]
+    eventually(lambda: call("get_run", run_id=id)["questions"])
+    began = time.monotonic()
+    call("get_run", run_id=id, wait_seconds=0.5)
+    waited = time.monotonic() - began
+    call("stop_run", run_id=id)
+    assert waited >= 0.5  # Load can only make it longer.
+
+
 def test_a_goal_is_never_read_as_a_flag(project, call):
     project.repository()
     id = call("run_workflow", goal="--apply", auto=True, agent="mock", limits={"max_turns": 1})["id"]
     call.ended(id)
     arguments = call("get_events", run_id=id, limit=1)["events"][0]["args"]
     assert (arguments["goal"], arguments.get("apply", False), arguments["auto"]) == ("--apply", False, True)
+    assert call("list_runs")["runs"][0]["goal"] == "--apply"
 
 
 def test_large_runs_come_in_pages_with_nothing_lost_or_doubled(project, call):

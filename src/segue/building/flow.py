@@ -47,7 +47,7 @@ def build(
             brief = given or make_plan(job, auto, context)
         if save_plan:
             return _shelve(job, brief, folder / save_plan)
-        if confirm and not ask(f"Go ahead with this plan?\n{brief.text}", bool):
+        if confirm and not ask(f"Go ahead with this plan?\n{brief.text}", bool, patch=""):
             return _shelve(job, brief, None)
         result, reasons = carry_out(job, brief)
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any, Literal
 
+from segue.control import runs
 from segue.core import questions
 from segue.core.errors import UsageError
 from segue.core.journal import Journal, RunRow
@@ -20,6 +21,11 @@ def answer(journal: Journal, run: RunRow, question_id: str | None, given: Any, *
 
     Raises `AlreadyAnswered` for a second answer, and `NeedsPerson` for an approval or consent unless `by_person`.
     """
+    named = [each for each in questions.open_questions(journal, run) if question_id in (None, each["question_id"])]
+    if len(named) == 1 and journal.status(journal.run(run.id)) == "interrupted" and not runs.is_lasting(named[0]):
+        raise UsageError(
+            f"The process that asked this has died, so an answer would reach nobody. To go on: segue resume {run.id}"
+        )
     return questions.answer(journal, run, question_id, given, by_person=by_person)
 
 

@@ -196,7 +196,8 @@ def _act(live: Live) -> Any:
         return live.work.run(live)
     if live.previous and live.previous.form == "open":
         text = f"{live.name} (once={live.work.once!r}) was interrupted. Did it happen?"
-        if ask_within(live, "happened", text, {"type": "boolean"}):
+        # A no does it a second time, so this is an approval, which only a person may give.
+        if ask_within(live, "happened", text, {"type": "boolean"}, approval=True, patch=""):
             return live.work.assume(live)
     live.checkpoint({})  # Synced, so that a crash from here on is known; and any earlier answer is spent.
     return live.work.run(live)

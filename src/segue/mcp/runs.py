@@ -5,6 +5,7 @@ They take no flag that stands for a person's consent (`--apply`, `--yes`, `--rew
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from typing import Annotated, Any
 import anyio
 from pydantic import BaseModel, ConfigDict, Field
 
+import segue
 from segue.agents.config import load
 from segue.control import launching, runs, steering
 from segue.core import home, questions
@@ -65,10 +67,13 @@ async def get_run(
 ) -> dict[str, Any]:
     """A run's status, progress, cost, open questions and result. `next` says what to do about it.
 
-    A wait ends early when the run ends or has a question.
+    A wait ends early when the run ends, has a question for you, or newly has one for the user.
     """
     deadline = time.monotonic() + min(wait_seconds, LONGEST_WAIT)
-    while time.monotonic() < deadline and await anyio.to_thread.run_sync(_is_busy, run_id):
+    known = (await anyio.to_thread.run_sync(_state, run_id))["questions"]
+    # Nothing can be done about these but to wait, and a wait that ended at once would be called in a loop.
+    left_to_user = {each["question_id"] for each in known if each["needs_person"]}
+    while time.monotonic() < deadline and await anyio.to_thread.run_sync(_is_busy, run_id, left_to_user):
         await anyio.sleep(0.1)
     return await anyio.to_thread.run_sync(_state, run_id)
 
@@ -104,7 +109,7 @@ def answer(
 ) -> dict[str, Any]:
     """Answer one of a run's open questions. Ask the user first, unless they have told you what they want.
 
-    Approving a command or a diff, and consenting to drop finished work, always take a person.
+    Approving a command, a plan or a diff, and consenting to drop or repeat work, always take a person.
     """
     with _found(run_id) as (journal, run):
         steering.answer(journal, run, question_id, value, by_person=False)
@@ -144,10 +149,7 @@ def list_runs(limit: Annotated[int, Field(ge=1, le=50)] = 20) -> dict[str, Any]:
     """This project's runs, the most recently active first."""
     with Journal.here(create=False) as journal:
         found = journal.runs(limit + 1)
-        listed = [
-            runs.facts(journal, run) | {"open_questions": len(questions.open_questions(journal, run))}
-            for run in found[:limit]
-        ]
+        listed = [_listed(journal, run) for run in found[:limit]]
     return {"runs": listed, "more": len(found) > limit}
 
 
@@ -160,9 +162,15 @@ def _found(run_id: str) -> Iterator[tuple[Journal, RunRow]]:
         yield journal, run
 
 
-def _is_busy(run_id: str) -> bool:
+def _is_busy(run_id: str, ignored: set[str]) -> bool:
     with _found(run_id) as (journal, run):
-        return journal.status(run) == "running" and not questions.open_questions(journal, run)
+        asked = {each["question_id"] for each in questions.open_questions(journal, run)}
+        return journal.status(run) == "running" and asked <= ignored
+
+
+def _listed(journal: Journal, run: RunRow) -> dict[str, Any]:
+    goal = {"goal": fitted(text, 300)} if (text := runs.goal(journal, run)) else {}
+    return runs.facts(journal, run) | goal | {"open_questions": len(runs.answerable(journal, run))}
 
 
 def _state(run_id: str) -> dict[str, Any]:
@@ -189,10 +197,19 @@ def _next_move(state: dict[str, Any]) -> str:
 
 
 def _in_project(target: str) -> str:
+    """Only the project's own flows. Segue's take arguments such as `apply`, or a command to run."""
+    file, _, flow = target.rpartition(":")
+    if not (file and flow.isidentifier()) or os.path.exists(target):
+        file, flow = target, ""
     root = home.project_root(Path.cwd())
-    if "\0" in target or not Path(target).resolve().is_relative_to(root):
+    if "\0" in file or not (path := Path(os.path.realpath(file))).is_relative_to(root):
         raise UsageError(f"{target!r} is outside this project. Give a file in {root}.")
-    return target
+    if not os.path.isfile(path):
+        raise UsageError(f"This project has no file {file!r}. Give that of a flow or a graph in {root}.")
+    if "site-packages" in path.relative_to(root).parts or path.is_relative_to(Path(segue.__file__).resolve().parent):
+        raise UsageError(f"{target!r} belongs to an installed package. Give one of this project's own files.")
+    # As a whole path, which cannot be read as `example:NAME`.
+    return str(Path(file).absolute()) + (f":{flow}" if flow else "")
 
 
 def _allowed(limits: Limits | None) -> dict[str, Any]:
