@@ -145,3 +145,21 @@ def test_a_dead_collector_costs_one_warning(project, fault):
         project.flow("return 1", "from segue.traces import exporting\nexporting.PATIENCE_SECONDS = 0.3")
         done = project.run()
     assert (done.stdout, done.stderr.count("Traces were not all sent")) == ("1\n", 1)
+
+
+def test_a_tool_that_is_known_only_by_its_title_is_not_named(project, collector):
+    calling = """
+        from segue.agents.driver import ToolCall
+        from segue.agents.drivers.mock import Mock
+
+        def respond(self, turn):
+            for name in ("Fetch the private page", "private.txt", "mcp__docs__look-up"):
+                turn.observer.tool_started(name, ToolCall("other", name))
+            return "Done."
+
+        Mock.respond = respond
+    """
+    project.flow("agent('mock')('Go')", calling)
+    project.run()
+    assert {"execute_tool tool", "execute_tool mcp__docs__look-up"} <= by_name(collector).keys()
+    assert b"private" not in b"".join(collector.bodies)

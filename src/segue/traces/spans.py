@@ -14,6 +14,8 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from segue.core.journal import Event
 
 _LABEL = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
+_TOOL = re.compile(r"[\w-]+", re.ASCII)
+"""On ACP a call may be known only by its title, which can hold a path or a query."""
 _NAMED_BY_CONTENT = ("agent", "command", "gate", "branch")
 """Their names are a prompt's first line, a command line, or an item's value."""
 _MOMENTS = {
@@ -25,6 +27,7 @@ _MOMENTS = {
     "question": ("question_id",),
     "question_closed": ("question_id",),
     "message": ("fate",),
+    "worker": ("worker", "state"),
 }
 """The events that are worth a mark on their span, and those of their fields that hold no content."""
 _LONGEST_CONTENT = 50_000
@@ -72,6 +75,8 @@ class Spans:
 
     def _begin_tool(self, turn: Span, event: Event) -> None:
         name, given = event.get("tool", "edit"), {key: event[key] for key in ("detail", "paths") if key in event}
+        if not (self._content or _TOOL.fullmatch(name)):
+            name = "tool"
         fields = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name}
         fields["gen_ai.tool.call.arguments"] = json.dumps(given) if self._content else None
         span = self._start(f"execute_tool {name}", turn, fields, event)
