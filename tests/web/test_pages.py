@@ -98,6 +98,41 @@ def test_what_agents_say_stays_text(dashboard, page, project, exported):
     expect(button(page, "Approve")).to_be_enabled(enabled=not exported)
 
 
+def test_nothing_of_what_is_to_be_approved_is_out_of_sight(dashboard, page, project):
+    unseen, emoji = "\u200d\u2060\xad\u3164\U000e0041", "\u2764\ufe0f\u200d\U0001f525"
+    command = f"echo {unseen} {emoji}" + "\n" * 100 + "echo last"
+    project.flow(f"ask({'Run it?' + chr(10) + command!a}, bool, patch='')")
+    project.run(expect=4)
+    page.goto(dashboard.url + "#/runs/r")
+    shown = page.locator(".asking pre")
+    expect(shown).to_contain_text(f"echo ‹U+200D›‹U+2060›‹U+00AD›‹U+3164›‹U+E0041› {emoji}")
+    box = shown.bounding_box()
+    assert button(page, "Yes").bounding_box()["y"] >= box["y"] + box["height"]
+
+
+def test_a_step_shows_the_worker_that_has_it(dashboard, page, project):
+    remote = """
+        from segue.core.branch import current
+        from segue.core.steps import perform
+        from segue.core.work import Work
+
+        class Remote(Work):
+            name, inputs = "compile", "{}"
+
+            def run(self, live):
+                for worker, state in ("ann", "working"), ("ann", "lost"), ("bob", "working"):
+                    live.emit("worker", {"worker": worker, "state": state})
+                live.emit("command_progress", {"text": "linking"})
+                live.branch.pause(600)
+    """
+    project.flow("perform(Remote(), current('remote'))", remote)
+    project.start("run", "flow.py", "--id", "r", "-q")
+    page.goto(dashboard.url + "#/runs/r")
+    expect(row(page, "linking").locator(".tag")).to_have_text("on bob")
+    page.get_by_role("link", name="Activity").click()
+    expect(page.locator(".feed")).to_contain_text("ann is lost")
+
+
 def test_any_schema_is_a_form_and_open_questions_are_one(dashboard, page, project):
     types = """
         from typing import Literal
@@ -246,6 +281,8 @@ def test_a_graph_at_phone_width(dashboard, page, project):
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     page.locator(".node[data-status=failed]").click()
     expect(page.locator(".panel [data-label=error]")).to_contain_text("red")
+    page.get_by_role("navigation", name="Its steps").get_by_role("link").click()
+    expect(page.locator(".panel [data-label=output]")).to_contain_text("red")
 
 
 def test_two_evals_are_compared(dashboard, page, project):

@@ -11,6 +11,7 @@ from web.harness import play
 
 from segue.core import presence
 from segue.core.journal import Journal
+from segue.web import markdown
 from segue.web.api import Api
 from segue.web.attendance import Attendance
 from segue.web.project import Project
@@ -180,6 +181,46 @@ def test_runs_that_need_a_person_come_first(dashboard, project):
     assert "code 3" in latest["about"]
     assert [run["id"] for run in dashboard.api("runs?search=LATE")["rows"]] == ["latest"]
     assert [run["id"] for run in dashboard.api("runs?start=1&count=1")["rows"]] == ["r"]
+
+
+def test_builds_are_told_apart_and_found_by_their_goals(dashboard, project):
+    project.write("@flow\ndef main(goal: str):\n    pass")
+    for goal in ("Mend the lexer", "Add a flag"):
+        project.segue("run", "flow.py", "--goal", goal)
+    assert [run["goal"] for run in dashboard.api("runs?search=LEXER")["rows"]] == ["Mend the lexer"]
+
+
+def test_a_request_that_died_with_its_process_needs_nobody(dashboard, project):
+    project.flow("sh('echo one')")
+    project.run()
+    project.edit("one", "two")
+    with dashboard.request("/api/stream?run=r") as stream:
+        stream.readline()
+        asking = project.start("resume", "r")
+        [question] = eventually(lambda: dashboard.api("runs/r")["questions"])
+        assert b'data: {"waiting": 1}\n' in stream
+        asking.kill()
+        eventually(lambda: dashboard.api("runs/r")["status"] == "interrupted")
+    with dashboard.request("/api/stream") as stream:
+        assert (stream.readline(), stream.readline())[1] == b'data: {"waiting": 0}\n'
+    refused = dashboard.api("runs/r/answer", {"question": question["question_id"], "value": True}, expect=400)
+    assert "would reach nobody" in refused["error"]
+    project.segue("export", "r", "--html")
+    assert '"status":"interrupted"' in project.read("r.html") and '"status":"running"' not in project.read("r.html")
+
+
+@posix_only
+def test_a_key_that_was_written_to_a_file_is_masked_in_diffs(project):
+    project.repository().env["SHOP_API_KEY"] = key = "dummy-0123456789abcdef"
+    project.flow("sh('echo $SHOP_API_KEY > settings')")
+    project.run()
+    project.segue("export", "r", "--html")
+    assert "+[secret:SHOP_API_KEY:key]" in project.read("r.html") and key not in project.read("r.html")
+
+
+def test_markdown_that_nests_too_deeply_is_shown_as_it_is():
+    text = "*" * 3000 + "a" + "*" * 3000
+    assert markdown.parse(text) == ["pre", text]
 
 
 def test_a_long_run_answers_before_it_has_all_been_read(dashboard, project):

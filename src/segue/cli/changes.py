@@ -27,20 +27,9 @@ def diff(run_id: str | None, step: str | None, stat: bool) -> None:
         known = step.isdecimal() and int(step) in stored.recording.by_id  # Retired ones too.
         patches = [("", stored.step_diff(int(step) if known else stored.recording.find(step).id, *options))]
     else:
-        patches = []
-        for past, patch in stored.diffs(*options):
-            where = f", on the branch {past.kept['branch']}" if past.kept else ""
-            title = "" if past.id == PROJECT else f"In {past.id}"
-            if past.is_worktree:
-                title = (
-                    f"On the branch {past.label}"
-                    if past.label in stored.ledger.branches
-                    else f"Not merged: {past.label}{where}"
-                )
-            patches.append((title, patch))
+        patches = [("" if past.id == PROJECT else stored.title(past), patch) for past, patch in stored.diffs(*options)]
     if not any(patch for _, patch in patches):
-        reason = "" if stored.ledger.sites else " It took no snapshots: it ran outside git, or only @step functions."
-        click.echo(f"No changes to files.{reason}", err=True)
+        click.echo(f"No changes to files. {stored.why_no_diffs()}".rstrip(), err=True)
     for title, patch in patches:
         if title:
             click.secho(f"# {one_line(title)}", bold=True)

@@ -50,10 +50,14 @@ def export(run_id: str, file: Path | None, html: bool) -> None:
     """
     with find_run(run_id) as (journal, run), contextlib.ExitStack() as stack:
         file = file or Path(f"{run.id}.{'html' if html else 'segue'}")
+        page = _page(journal, run) if html else ""  # Under our lock, a run that died would look alive.
         if owned := not (html and journal.status(run) == "running"):  # A page only reads, so it need not wait.
             stack.enter_context(journal.lock(run).owning(run.id))
         try:
-            (_export_page if html else copying.export)(journal, run, file)
+            if html:
+                file.write_text(page, "utf-8")
+            else:
+                copying.export(journal, run, file)
         except OSError as error:
             raise SegueError(f"{file} cannot be written: {error.strerror}") from None
         if owned:
@@ -62,10 +66,10 @@ def export(run_id: str, file: Path | None, html: bool) -> None:
     click.echo(f"Wrote {file}. {advice}", err=True)
 
 
-def _export_page(journal: Journal, run: RunRow, file: Path) -> None:
+def _page(journal: Journal, run: RunRow) -> str:
     from segue.web import export
 
-    file.write_text(export.page(journal, run), "utf-8")
+    return export.page(journal, run)
 
 
 @click.command("import")

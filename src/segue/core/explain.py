@@ -31,10 +31,10 @@ def explain(recording: Recording, branch: Branch, work: Work, key: str, dropped:
     alike = [record for record in dropped if record.node is branch.node and record.kind == work.kind]
     alike.sort(key=lambda record: (record.name != name, not record.key.startswith(place + "."), record.id))
     if alike and (alike[0].name == name or alike[0].key.startswith(place + ".")):
-        old = _as_lines(alike[0].inputs, recording.sources.get)
-        new = _as_lines(branch.secrets.hide_in_json(work.shown()), lambda _: branch.secrets.hide(work.source))
-        if changed := [each for each in old | new if old.get(each) != new.get(each)]:
-            diff = [line for each in changed for line in _diff(each, old.get(each, []), new.get(each, []))]
+        old = input_lines(alike[0].inputs, recording.sources.get)
+        new = input_lines(branch.secrets.hide_in_json(work.shown()), lambda _: branch.secrets.hide(work.source))
+        changed, diff = compare(old, new)
+        if changed:
             clipped = diff if len(diff) <= _DIFF_LINES else [*diff[:_DIFF_LINES], "..."]
             return Change(alike[0].name, f"its {' and '.join(changed)} changed", "\n".join(clipped))
     if branch.is_new:
@@ -42,7 +42,13 @@ def explain(recording: Recording, branch: Branch, work: Work, key: str, dropped:
     return Change(name, "it is new here, and the recorded steps would come after it")
 
 
-def _as_lines(inputs: str, source_of: Callable[[str], str | None]) -> dict[str, list[str]]:
+def compare(old: dict[str, list[str]], new: dict[str, list[str]]) -> tuple[list[str], list[str]]:
+    """Of two steps' `input_lines`: the names of those that differ, and their diff."""
+    changed = [name for name in old | new if old.get(name) != new.get(name)]
+    return changed, [line for name in changed for line in _diff(name, old.get(name, []), new.get(name, []))]
+
+
+def input_lines(inputs: str, source_of: Callable[[str], str | None]) -> dict[str, list[str]]:
     lines = {}
     for name, value in json.loads(inputs).items():
         if name == "code":

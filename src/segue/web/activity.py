@@ -10,7 +10,7 @@ from segue.web.timeline import Json
 PAGE = 200
 _TYPES = (
     *("run_started", "run_done", "restart", "stopping", "retired", "rewound", "log", "budget"),
-    *("question", "question_closed", "advice", "message", "correction", "retry", "cooldown", "fallback"),
+    *("question", "question_closed", "advice", "message", "correction", "retry", "cooldown", "fallback", "worker"),
 )
 
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import os
 
 from segue.core.journal import Journal, RunRow
+from segue.core.secrets import Secrets
 from segue.web.records import Records
 from segue.web.reruns import Reruns
 from segue.web.timeline import Json
 from segue.workspace.git import GitError
-from segue.workspace.ledger import PROJECT, Past
 from segue.workspace.stored import StoredRun
 
 _LONGEST_PATCH = 2_000_000
@@ -19,13 +20,14 @@ class Changes:
     def __init__(self, journal: Journal, run: RunRow) -> None:
         self._stored, self._records = StoredRun(journal, run), Records(journal, run)
         self._records.catch_up(run)
+        self._secrets = Secrets.of(run.setup.get("salt", ""), os.environ)
         self._reruns = functools.cache(lambda attempt: Reruns(self._records, self._stored.recording, attempt))
 
     def of_step(self, id: int) -> Json:
         attempt = self._records.attempt_at(id)
         rerun = self._reruns(attempt).why(id) if attempt > 1 else None
         try:
-            return {"rerun": rerun} | self._clipped(self._stored.step_diff(id, "-p"), f" {id}")
+            return {"rerun": rerun} | self._shown(self._stored.step_diff(id, "-p"), f" {id}")
         except GitError as error:
             return {"rerun": rerun, "patch": "", "note": str(error)}
 
@@ -34,17 +36,10 @@ class Changes:
             diffs = list(self._stored.diffs("-p"))
         except GitError as error:
             return {"places": [], "note": str(error)}
-        places = [{"title": self._title(past)} | self._clipped(patch) for past, patch in diffs]
-        outside = "It took no snapshots: it ran outside git, or only @step functions."
-        return {"places": places, "note": "" if self._stored.ledger.sites else outside}
+        places = [{"title": self._stored.title(past)} | self._shown(patch) for past, patch in diffs]
+        return {"places": places, "note": self._stored.why_no_diffs()}
 
-    def _title(self, past: Past) -> str:
-        if not past.is_worktree:
-            return "In your checkout" if past.id == PROJECT else f"In {past.id}"
-        if past.label in self._stored.ledger.branches:
-            return f"On the branch {past.label}"
-        return f"Not merged: {past.label}" + (f", on the branch {past.kept['branch']}" if past.kept else "")
-
-    def _clipped(self, patch: str, step: str = "") -> Json:
+    def _shown(self, patch: str, step: str = "") -> Json:
+        patch = self._secrets.hide(patch)  # It comes from git, so the journal has not masked it.
         note = f"This is only the start. For all of it: segue diff {self._records.run.id}{step}"
         return {"patch": patch[:_LONGEST_PATCH], "note": note if len(patch) > _LONGEST_PATCH else ""}

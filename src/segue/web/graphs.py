@@ -33,10 +33,10 @@ def _node(timeline: Timeline, node: Json, span: Span | None) -> Json:
         "needs": node["needs"],
     }
     if span is None:
-        return declared | {"status": "pending", "row": None, "doing": ""}
+        return declared | {"status": "pending", "row": None, "doing": "", "worker": ""}
     busiest = newest_work(span)
     row, inner = timeline.row(span), timeline.row(busiest)
     error = ((span.end or {}).get("error") or {}).get("message") or ""
     # A task's turn is named after it, which would say nothing new.
     doing = inner["doing"] or ("" if inner["name"] in (row["name"], declared["title"]) else inner["name"])
-    return declared | {"status": inner["status"], "row": row, "doing": doing or error[:200]}
+    return declared | {"status": inner["status"], "row": row, "doing": doing or error[:200], "worker": inner["worker"]}

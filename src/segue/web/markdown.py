@@ -12,7 +12,10 @@ _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethro
 
 
 def parse(text: str) -> Element:
-    return _element(SyntaxTreeNode(_PARSER.parse(text)))
+    try:
+        return _element(SyntaxTreeNode(_PARSER.parse(text)))
+    except RecursionError:  # The parser limits how deep blocks nest, but not emphasis.
+        return ["pre", text]
 
 
 def _element(node: SyntaxTreeNode) -> Element:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import threading
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,10 +12,12 @@ from segue.control import runs
 from segue.core.journal import SEQ_BITS, Journal
 from segue.terminal.text import one_line
 from segue.web.timeline import Json, newest_work
-from segue.web.views import RunView, answerable
+from segue.web.views import RunView
 
 _KEPT_VIEWS = 40
-_NEEDS_PERSON = "(status = 'waiting' OR number IN (SELECT run FROM questions WHERE answer IS NULL))"
+_NEEDS_PERSON = "(status = 'waiting' OR id IN (SELECT value FROM json_each(?)))"
+_GOAL = f"(SELECT json_extract(data, '$.args.goal') FROM events WHERE id = (number << {SEQ_BITS}) + 1)"
+_MATCHES = f"instr(lower(id || ' ' || flow || ' ' || status || ' ' || coalesce({_GOAL}, '')), lower(?))"
 _LAST_SEQ = f"""(SELECT max(id) % (1 << {SEQ_BITS}) FROM events
     WHERE id > number << {SEQ_BITS} AND id < (number + 1) << {SEQ_BITS})"""
 _OPEN_QUESTIONS = "(SELECT group_concat(id) FROM questions WHERE run = number AND answer IS NULL)"
@@ -48,17 +51,19 @@ class Project:
 
     def listing(self, start: int, count: int, search: str = "") -> Json:
         """Those that need a person first, then those that are running, then the latest."""
-        which = "FROM runs WHERE attempts AND instr(lower(id || ' ' || flow || ' ' || status), lower(?))"
+        which, words = (
+            (f"FROM runs WHERE attempts AND {_MATCHES}", [search]) if search else ("FROM runs WHERE attempts", [])
+        )
         order = (
             f"ORDER BY {_NEEDS_PERSON} DESC, status = 'running' DESC, iif(status = 'running', created, updated) DESC"
         )
-        [(total, usd)] = self.journal.sql(f"SELECT count(*), total(json_extract(usage, '$.usd')) {which}", search)
-        ids = self.journal.sql(f"SELECT id {which} {order} LIMIT ? OFFSET ?", search, count, start)
+        [(total, usd)] = self.journal.sql(f"SELECT count(*), total(json_extract(usage, '$.usd')) {which}", *words)
+        ids = self.journal.sql(f"SELECT id {which} {order} LIMIT ? OFFSET ?", *words, self._asking(), count, start)
         return {"start": start, "total": total, "usd": usd, "rows": [self._listed(id) for (id,) in ids]}
 
     def waiting(self) -> int:
         """How many runs need a person."""
-        return int(self.journal.sql(f"SELECT count(*) FROM runs WHERE {_NEEDS_PERSON}")[0][0])
+        return int(self.journal.sql(f"SELECT count(*) FROM runs WHERE {_NEEDS_PERSON}", self._asking())[0][0])
 
     def pulse(self, id: str | None) -> Pulse:
         """Of this run, or with no id, of all that are under way."""
@@ -66,10 +71,16 @@ class Project:
         rows = self.journal.sql(f"SELECT {_LAST_SEQ}, status, stop, {_OPEN_QUESTIONS} FROM runs WHERE {which}", id)
         return Pulse(sum(row[0] or 0 for row in rows), [row[1:] for row in rows])
 
+    def _asking(self) -> str:
+        """The ids, as JSON, of the runs that have a question to answer and have not ended `waiting` for it."""
+        asked = "number IN (SELECT run FROM questions WHERE answer IS NULL)"
+        ids = self.journal.sql(f"SELECT id FROM runs WHERE status != 'waiting' AND {asked}")
+        return json.dumps([id for (id,) in ids if runs.answerable(self.journal, self.journal.run(id))])
+
     def _listed(self, id: str) -> Json:
         run = self.journal.run(id)
-        row = runs.facts(self.journal, run)
-        row["asks"] = [one_line(each["text"].split("\n")[0]) for each in answerable(self.journal, run, row["status"])]
+        row = runs.facts(self.journal, run) | {"goal": one_line(runs.goal(self.journal, run) or "", 100)}
+        row["asks"] = [one_line(each["text"].split("\n")[0]) for each in runs.answerable(self.journal, run)]
         if end := runs.ending(self.journal, run):
             about = (end.get("error") or {}).get("message") or end["reason"] or ""
             return row | {"steps": end["ran"] + end["reused"], "progress": None, "about": one_line(about)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from segue.core.explain import _as_lines, _diff
+from segue.core.explain import compare, input_lines
 from segue.core.recording import Node, Record, Recording
 from segue.web.records import Records
 from segue.web.timeline import Json
@@ -33,9 +33,7 @@ class Reruns:
         old = max(rivals, key=lambda each: self._likeness(each, new))
         if not any(self._likeness(old, new)):
             return None
-        before, now = (_as_lines(each.inputs, self._recording.sources.get) for each in (old, new))
-        changed = [name for name in before | now if before.get(name) != now.get(name)]
-        diff = [line for name in changed for line in _diff(name, before.get(name, []), now.get(name, []))]
+        changed, diff = compare(*(input_lines(each.inputs, self._recording.sources.get) for each in (old, new)))
         return {"earlier": old.id, "why": self._reason(old, new, changed), "diff": "\n".join(diff)}
 
     def _likeness(self, old: Record, new: Record) -> tuple[bool, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator
 
 from segue.core.errors import UsageError
@@ -11,6 +12,7 @@ from segue.web.entries import ending, entries, entry
 from segue.web.timeline import Json, Timeline
 from segue.web.views import RunView
 
+_MOST_INSIDE = 50
 _CHECKING = frozenset({"gate", "merge", "step", "agent"})
 """The commands inside these are their gates, fixes and set-up, and so part of their story."""
 
@@ -31,8 +33,15 @@ def step(view: RunView, id: int, after: int = 0) -> Json:
         "usage": (origin.end or {}).get("usage"),
         "focus": origin.focus if origin in source.scored else None,
         "entries": _joined(_story(source, origin, after)),
+        "inside": _inside(timeline, span),
         "seq": source.seq,
     }
+
+
+def _inside(timeline: Timeline, group: Span) -> list[Json]:
+    """Its last steps. From a graph's node or a task's card, these are the way to what it did."""
+    found = deque((span for span, _ in timeline.inside(group) if span.is_step), _MOST_INSIDE)
+    return [{"id": span.start["seq"], "name": wording.title(span), "status": timeline.status(span)} for span in found]
 
 
 def _find(view: RunView, id: int) -> tuple[Timeline, Span]:

@@ -95,6 +95,7 @@ class Timeline:
             "status": status,
             "facts": dotted(wording.failures(span), facts),
             "doing": _doing(span) if status == "running" else "",
+            "worker": one_line(span.worker) if span.end is None else "",
             "group": bool(self.children.get(span)),
             "progress": wording.progress(span),
             "from": round(began, 4),

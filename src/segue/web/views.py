@@ -71,9 +71,7 @@ class RunView:
             "steps": {"ran": totals["ran"], "reused": totals["reused"], "retired": len(records.retirements)},
             "saved": totals.get("saved", asdict(Usage())),
             "budgets": self._budgets(),
-            "questions": [
-                self._question(each) for each in answerable(records.journal, records.run, self.facts["status"])
-            ],
+            "questions": [self._question(each) for each in runs.answerable(records.journal, records.run)],
             "ending": _ending(end) if end else None,
             "graph": ("board" if graphs.is_board(timeline.graphs[-1]) else "graph") if timeline.graphs else None,
             "reports": len(records.reports),
@@ -122,12 +120,6 @@ class RunView:
             # Every run has this limit, and it is no news until it is near.
             if (name, limit) != ("turns", DEFAULT_TURNS) or 100 * spent[name] >= MARKS[0] * limit
         ]
-
-
-def answerable(journal: Journal, run: RunRow, status: str) -> list[Event]:
-    """Its open questions. A request for a tool or for consent dies with the process that made it."""
-    asked = questions.open_questions(journal, run)
-    return [each for each in asked if status == "running" or "patch" in each or not questions.needs_person(each)]
 
 
 def described_plan(plan: Event) -> Json:

@@ -79,6 +79,17 @@ class StoredRun:
             if old != new:
                 yield past, repo.patch(old, new, *options)
 
+    def title(self, past: Past) -> str:
+        """For one of its `diffs`."""
+        if not past.is_worktree:
+            return "In your checkout" if past.id == PROJECT else f"In {past.id}"
+        if past.label in self.ledger.branches:
+            return f"On the branch {past.label}"
+        return f"Not merged: {past.label}" + (f", on the branch {past.kept['branch']}" if past.kept else "")
+
+    def why_no_diffs(self) -> str:
+        return "" if self.ledger.sites else "It took no snapshots: it ran outside git, or only @step functions."
+
     def unsaved(self) -> list[Path]:
         """Its directories that hold work which is neither merged nor on a branch. The caller holds its lock."""
         found = []

@@ -41,8 +41,13 @@ export function cost(usd, used) {
   return usd ? dollars(usd) : used ? `${compact(used)} tok` : "";
 }
 
+const UNSEEN = /[\p{Cc}\p{Default_Ignorable_Code_Point}\u2028\u2029]/u;
+/** Line ends and tabs, and the joiners that emoji and some scripts need. */
+const HARMLESS = /[\n\t]|\r$|(?<=[^\0-\x7f])(?:\u200c|\u200d|\ufe0f)/u;
+const HIDING = new RegExp(`(?!${HARMLESS.source})${UNSEEN.source}`, "gmu");
+
 /** Spell out characters that hide or reorder text, in what a person is to approve. */
 export function unmasked(text) {
   const spelled = (character) => `‹U+${character.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}›`;
-  return text.replace(/(?![\n\t]|\r$)[\p{Cc}\p{Bidi_Control}\u200b\u2028\u2029]/gmu, spelled);
+  return text.replace(HIDING, spelled);
 }

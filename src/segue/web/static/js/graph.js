@@ -71,9 +71,15 @@ function arrow(from, to, status) {
   });
 }
 
-function card({ id, title, kind, status, row, doing }, more) {
+function card({ id, title, kind, status, row, doing, worker }, more) {
   const took = row?.to != null && status !== "reused" && status !== "skipped" && duration(row.to - row.from);
-  const facts = dotted(kind === "task" ? id : kind, row?.facts, took || status, row && cost(row.usd, row.tokens));
+  const facts = dotted(
+    kind === "task" ? id : kind,
+    worker && `on ${worker}`,
+    row?.facts,
+    took || status,
+    row && cost(row.usd, row.tokens),
+  );
   return h(
     "a.node",
     {

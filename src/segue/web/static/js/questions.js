@@ -13,8 +13,8 @@ import { acting, toast, withCode } from "./widgets.js";
 /** An approval may appear just where the last one was, and a double click must not grant it unread. */
 const SETTLING_MS = 500;
 const VERDICTS = {
-  true: "Approve",
-  false: "Decline",
+  true: "Yes",
+  false: "No",
   once: "Allow once",
   "for this run": "Allow for this run",
   no: "Refuse",
@@ -115,11 +115,12 @@ function ordinary(question) {
 function approval(question, answer) {
   const [first, ...rest] = unmasked(question.text).split("\n");
   const error = h("p.error", { role: "alert" });
+  const verdicts = question.patch || question.plan ? { ...VERDICTS, true: "Approve", false: "Decline" } : VERDICTS;
   const button = (value, at) =>
     h(
       at ? "button" : "button.primary",
       { disabled: true, onclick: acting(() => answer([[part, value]])) },
-      VERDICTS[value] ?? capital(`${value}`),
+      verdicts[value] ?? capital(`${value}`),
     );
   const buttons = (question.schema.enum ?? [true, false]).map(button);
   setTimeout(() => buttons.forEach((each) => (each.disabled = !live)), SETTLING_MS);

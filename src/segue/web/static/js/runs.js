@@ -25,7 +25,7 @@ export function runsPage() {
     render(
       empty,
       !page.total &&
-        (search ? notice("search", "No run matches", "Try part of an id, a flow or a status.") : welcome()),
+        (search ? notice("search", "No run matches", "Try part of an id, a goal, a flow or a status.") : welcome()),
     );
     return { ...page, rows: page.rows.map((run) => ({ ...run, ago: ago(run.updated) })) };
   }
@@ -42,7 +42,7 @@ export function runsPage() {
 function draw(run) {
   const needed = run.asks.length > 0 || run.status === "waiting";
   const more = run.asks.length > 1 ? ` (and ${run.asks.length - 1} more)` : "";
-  const about = run.asks.length ? run.asks[0] + more : dotted(run.flow, run.about);
+  const about = run.asks.length ? run.asks[0] + more : dotted(run.goal || run.flow, run.about);
   const [done, total] = run.progress ?? [];
   return h(
     "a.run-row",

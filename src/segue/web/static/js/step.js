@@ -20,7 +20,8 @@ const FATES = {
 export function stepPanel({ id: runId }, id) {
   const path = `runs/${runId}/steps/${encodeURIComponent(id)}`;
   const [head, about, reason, story, files] = [h("header"), h(".stack"), h(".stack"), h("ol.story"), h(".stack")];
-  const body = h(".scrolls.stack", { tabindex: 0 }, about, reason, story, files);
+  const inside = h("nav.inside", { "aria-label": "Its steps" });
+  const body = h(".scrolls.stack", { tabindex: 0 }, about, inside, reason, story, files);
   const teller = tellForm(path);
   let seen = { seq: 0, status: null };
 
@@ -31,6 +32,7 @@ export function stepPanel({ id: runId }, id) {
     seen = step;
     render(head, heading(step));
     render(about, standing(step), measures(step), rerunButton(run, step));
+    render(inside, step.inside.map(stepLink));
     for (const entry of step.entries) append(story, entry);
     teller.hidden = !(live && step.kind === "agent" && ["running", "waiting"].includes(step.status));
     if (atEnd && step.entries.length) body.scrollTop = body.scrollHeight;
@@ -81,6 +83,10 @@ function measures({ seconds, began, status, usage, focus, ...step }) {
     "dl.measures",
     Object.entries(shown).map(([name, value]) => value && h("", h("dt", name), h("dd", value))),
   );
+}
+
+function stepLink({ id, name, status }) {
+  return h("a", { href: link({ step: id }), "data-status": status }, icon(status, status), h("span", name));
 }
 
 function rerunButton(run, step) {
