@@ -341,7 +341,8 @@ def test_a_plan_is_saved_edited_and_reused(shop):
 
 
 def test_a_declined_plan_does_no_work(shop):
-    assert "1. Add a" in go(one_task({"a.new": ""}), confirm=True).questions[0]["text"]
+    [asked] = go(one_task({"a.new": ""}), confirm=True).questions
+    assert "1. Add a" in asked["text"] and asked["approval"]
     shop.segue("answer", "r", "no")
     ended = go({}, confirm=True)
     assert (ended.status, ended.result.status, ended.prompts) == ("partial", "declined", [])

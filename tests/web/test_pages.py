@@ -281,8 +281,12 @@ def test_a_graph_at_phone_width(dashboard, page, project):
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     page.locator(".node[data-status=failed]").click()
     expect(page.locator(".panel [data-label=error]")).to_contain_text("red")
-    page.get_by_role("navigation", name="Its steps").get_by_role("link").click()
+    page.get_by_role("navigation", name="Its steps").get_by_role("link").press("Enter")
     expect(page.locator(".panel [data-label=output]")).to_contain_text("red")
+    page.keyboard.press("Tab")
+    expect(page.get_by_role("link", name="Close the step")).to_be_focused()
+    page.keyboard.press("Enter")
+    expect(page.locator(".graphs")).to_be_focused()
 
 
 def test_two_evals_are_compared(dashboard, page, project):

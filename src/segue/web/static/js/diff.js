@@ -1,7 +1,7 @@
 // A unified diff, file by file, with line numbers.
 
 import { h } from "./dom.js";
-import { unmasked } from "./format.js";
+import { count, unmasked } from "./format.js";
 import { icon } from "./icons.js";
 
 const OPEN_LINES = 3000;
@@ -15,6 +15,7 @@ export function diff(patch) {
     .map(parse);
   return h(
     ".diff",
+    files.length > 1 && h("p.subtle", count(files.length, "file")), // The later ones may be out of sight.
     files.map((file) => draw(file, (room -= file.lines.length) > 0)),
   );
 }

@@ -28,7 +28,8 @@ const TABS = {
 
 export function runPage(id) {
   const [head, summary, tabs] = [h("header.head"), h(".summary"), h("nav.tabs", { "aria-label": "Views of the run" })];
-  const [work, side] = [slot(h("section.card.fills")), slot(h("aside.card.panel", { "aria-label": "Step" }))];
+  const work = slot(h("section.card.fills"));
+  const side = slot(h("aside.card.panel", { "aria-label": "Step", tabindex: -1 }));
   const questions = questionsPart();
   const element = h(
     ".page",
@@ -42,8 +43,21 @@ export function runPage(id) {
   element.onkeydown = (event) => {
     if (event.key !== "Escape") return;
     go({ step: null });
-    work.element.querySelector(".list")?.focus();
+    focusWork();
   };
+
+  function focusWork() {
+    work.element.querySelector("[tabindex]")?.focus();
+  }
+
+  /** The panel's links replace or close it, which would drop the keyboard's place. */
+  function showStep(step, run) {
+    const hadFocus = side.element.contains(document.activeElement);
+    const shown = side.show(step, stepPanel, run);
+    if (hadFocus && !step) focusWork();
+    else if (hadFocus && !side.element.contains(document.activeElement)) side.element.focus();
+    return shown;
+  }
 
   async function refresh(again) {
     const { tab: asked, step, attempt } = route().query;
@@ -54,7 +68,7 @@ export function runPage(id) {
     if (!summary.firstChild) render(summary, figures(run), ending(run));
     render(tabs, tabLinks(run, tab), attemptLinks(run));
     questions.refresh(run);
-    await Promise.all([work.show(`${tab} ${run.attempt}`, TABS[tab].make, run), side.show(step, stepPanel, run)]);
+    await Promise.all([work.show(`${tab} ${run.attempt}`, TABS[tab].make, run), showStep(step, run)]);
     render(summary, figures(run), ending(run)); // With the rows, so that the browser paints once.
     if (run.loading) requestAnimationFrame(() => setTimeout(again, PAINTING_MS));
   }
