@@ -185,7 +185,7 @@ def test_keys_never_travel_and_large_things_go_by_reference(fleet, project):
     project.env["SHOP_TOKEN"] = "the-runs-own-token-456789"
     project.put({".env": "the run's own file"})
     fleet.flow("""
-        with worktree(copy=[".env"]) as tree:
+        with worktree(copy=[".env", "absent"], setup="true " + os.environ["SHOP_TOKEN"]) as tree:
             seen = sh("echo $T $MODE | tee .seen; cat .env; grep -c workers .seen; rm .seen", env={"T": os.environ["SHOP_TOKEN"], "MODE": "quick"}).stdout
             long = agent()("Say. " + "x" * 300_000 + script({"text": "0123456789", "repeat": 1_000_000}))
             try:
@@ -194,7 +194,11 @@ def test_keys_never_travel_and_large_things_go_by_reference(fleet, project):
                 return [seen, len(long), str(error), tree.diff()]
     """)
     seen, length, refusal, diff = json.loads(fleet.run("-q").stdout)
-    assert (seen, length, diff) == ("<segue:key:SHOP_TOKEN> quick\nthe worker's own1\n", 10_000_000, "")
+    assert (re.sub(r":\w+>", ">", seen), length, diff) == (
+        "<segue:key:SHOP_TOKEN> quick\nthe worker's own1\n",
+        10_000_000,
+        "",
+    )
     assert "needs DB_PASSWORD" in refusal
     told = fleet.history()
     assert b"quick" in told and not re.search(b"own-token|only-the-run|own file", told)
@@ -265,6 +269,76 @@ def test_work_outlives_a_killed_run_and_a_worker_that_is_asked_to_end(fleet, pro
     assert of_type(project.events(), "run_done")[-1]["usage"]["output"] == 30
 
 
+def test_files_stay_one_set_between_the_worker_and_the_flows_functions(fleet, project):
+    fleet.hire("ann", env={"DB_PASSWORD": "postgres"})
+    project.env["DB_PASSWORD"] = "postgres"
+    project.put({".git/info/exclude": "*.local\n"})
+    fleet.flow(
+        """
+        with worktree() as tree:
+            agent(tools=[tidy])(script({"shell": "echo postgres > new; touch x.local"}, {"tool": "tidy", "args": {}}, {"shell": "cp new seen"}))
+            slow = spawn(sh, "sleep 1; echo worker >> a.txt")
+            sleep(0.3)
+            append()
+            slow.result()
+            tree.merge()
+            return sh("cat seen").stdout
+        """,
+        """
+@step
+def append():
+    with open(cwd() / "a.txt", "a") as file: file.write("here\\n")
+def tidy():
+    (cwd() / "new").write_text((cwd() / "new").read_text() + "tidied\\n")
+""",
+    )
+    assert fleet.run().stdout == "postgres\ntidied\n"
+    assert (sorted(project.read("a.txt").split()[-2:]), project.read("x.local")) == (["here", "worker"], None)
+
+
+def test_a_once_command_happens_once_and_a_killed_runs_work_is_stopped_and_counted(fleet, project):
+    fleet.hire("ann")
+    reached, release = hold(fleet.model, "Old")
+    fleet.flow("""
+        with worktree():
+            sh(f"echo deployed >> {NOTES}; while [ ! -e {NOTES}.go ]; do sleep 0.05; done", once="deploy")
+            agent()("Old " + script({"shell": "true"}, {"text": "1"}))
+    """)
+    running = fleet.start()
+    eventually(lambda: project.noted("deployed"))
+    running.kill()
+    running.wait()
+    (project.root / "notes.go").touch()
+    running = project.start("resume", "r", "-q")
+    assert reached.wait(100)
+    running.kill()
+    running.wait()
+    release.set()
+    eventually(lambda: fleet.log("ann").count("Ended") == 2)
+    project.edit("Old", "New")
+    project.resume("--yes")
+    assert project.notes() == ["deployed"]
+    assert of_type(project.events(), "run_done")[-1]["usage"]["output"] == 10 * len(fleet.model.requests) == 40
+    eventually(lambda: not list((project.root / "ann").glob("state/workers/ann/worktrees/r-*")))
+
+
+def test_a_finished_turn_waits_for_a_remote_that_is_down(fleet, project):
+    fleet.hire("ann")
+    reached, release = hold(fleet.model, "Write")
+    fleet.flow("""
+        with worktree() as tree:
+            agent()("Write " + script({"shell": "touch made"}, {"text": "1"}))
+            tree.merge()
+    """)
+    running = fleet.start()
+    assert reached.wait(100)
+    away = fleet.remote.rename(project.root / "away")
+    release.set()
+    eventually(lambda: of_type(project.events(), "agent_progress", kind="notice"))
+    away.rename(fleet.remote)
+    assert (running.wait(), project.read("made"), len(fleet.model.requests)) == (0, "", 2)
+
+
 def test_what_is_missing_is_named(fleet, project):
     fleet.flow('with worktree(): agent("opencode" if os.path.exists("other") else "mock")("Hi")')
     base = ["run", "flow.py", "--temporal"]
@@ -279,13 +353,9 @@ def test_what_is_missing_is_named(fleet, project):
     )
 
     impatient = ["-c", "from segue.cluster import channel; channel.PATIENCE = 4; from segue.cli import main; main()"]
-    assert "No worker answers" in fleet.run(expect=4, program=impatient).stderr
-    fleet.hire(
-        "old", program=["-c", "from segue.cluster import wire; wire.VERSION = '0'; from segue.cli import main; main()"]
-    )
-    assert "Install the same" in project.resume(expect=1).stderr
-    fleet.workers["old"].terminate()
-    fleet.workers["old"].wait()
+    older = "from segue.cluster import wire; wire.SHARED_QUEUE = 'segue-0.0.1'"
+    fleet.hire("old", program=["-c", f"{older}; from segue.cli import main; main()"])
+    assert "No worker with Segue" in fleet.run(expect=4, program=impatient).stderr
     fleet.hire("ann")
     project.resume()
     project.put({"other": ""})

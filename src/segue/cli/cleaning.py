@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import click
 
-from segue.cluster.joining import clear_remotes
+from segue.cluster.joining import leave
 from segue.control.finding import find_run
 from segue.core import home
 from segue.core.errors import RunBusy
@@ -112,7 +112,8 @@ def _of_run(journal: Journal, run: RunRow, unmerged: bool) -> Iterator[Item]:
         with lock.owning(run.id):
             if journal.run(run.id).attempts != run.attempts or stored.unsaved() != unsaved:
                 raise RunBusy(f"Run {run.id} has been resumed or worked in meanwhile, so it stays.")
-            clear_remotes(journal, run)  # First: if that fails, the run stays, and knows what is left to remove.
+            for warning in leave(journal, run):
+                click.echo(f"Warning: {warning}", err=True)
             for store, name, _ in branches:
                 store.delete_branch(name)
             for path in [*stored.home.glob("*"), stored.home]:

@@ -8,6 +8,7 @@ import sys
 
 import click
 
+from segue.cluster.joining import stop_orphans
 from segue.control import steering
 from segue.control.finding import find_run
 from segue.core.errors import SegueError, UsageError
@@ -21,6 +22,8 @@ def stop(run_id: str) -> None:
     with find_run(run_id) as (journal, run):
         if not steering.stop(journal, run):
             click.echo(f"Run {run.id} is not running: it is {journal.status(run)}.", err=True)
+            if count := stop_orphans(journal, run):
+                click.echo(f"Its workers were still at {count} of its steps, and are stopping them.", err=True)
             return
         if not steering.ends_within(journal, run, GRACE_SECONDS + 10):
             raise SegueError(

@@ -20,7 +20,7 @@ from segue.core.lock import RunLock
 @click.command()
 @click.option("--temporal", "address", metavar="ADDRESS", required=True, help="The server, such as localhost:7233.")
 @click.option("--slots", type=click.IntRange(1, 1000), default=2, show_default=True, help="Steps at once.")
-@click.option("--name", metavar="NAME", help="What runs call it. No other worker may have it.  [default: the host's]")
+@click.option("--name", metavar="NAME", help="What runs call it.  [default: the host's]")
 @click.option(
     "--files",
     type=click.Path(exists=True, file_okay=False, path_type=Path, resolve_path=True),
@@ -51,7 +51,7 @@ def worker(address: str, slots: int, name: str | None, files: Path | None) -> No
 
         for each in (signal.SIGINT, signal.SIGTERM):
             signal.signal(each, asked_to_end)
-        await Worker(name, slots, Workshop(folder, slots, files), _say).serve(address, ending)
+        await Worker(name, slots, Workshop(folder, slots, files, _say), _say).serve(address, ending)
 
     try:
         with RunLock(folder / "lock").owning(name):

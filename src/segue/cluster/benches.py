@@ -6,12 +6,14 @@ import contextlib
 import functools
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from segue.cluster.shuttle import Shuttle
 from segue.core.errors import WorkerFailed
@@ -21,6 +23,7 @@ from segue.workspace.git import Repository
 
 _IDLE_SECONDS = 7 * 86400
 Stop = Callable[[], None]
+_configuring = threading.Lock()
 
 
 class Bench:
@@ -67,6 +70,18 @@ class Bench:
         self.folder.forget([path for path, (old, _) in changes.items() if old is None])
         self.folder.switch(self.folder.snapshot(), tree)
 
+    def resemble(self, excludes: str, remotes: dict[str, str]) -> None:
+        """Give its repository what the run's has besides files. All benches for one remote share that."""
+        repo = self.pool.repo
+        with _configuring:
+            (draft := repo.common / "info/exclude.new").parent.mkdir(exist_ok=True)
+            draft.write_text(excludes, "utf-8")
+            draft.replace(draft.with_suffix(""))
+            for key, url in remotes.items():
+                if re.fullmatch(r"remote\.[\w.-]+\.url", key) and repo.config.get(key) != url:
+                    repo.git("config", "--", key, url)
+                    repo.config[key] = url
+
     def copy_in(self, wanted: list[str], source: Path | None) -> None:
         """Ignored files are often secrets, so they come from the worker's own folder."""
         for pattern in (each for each in wanted if not each.startswith("!")):
@@ -82,6 +97,30 @@ class Bench:
                     shutil.copytree(source / name, self.path / name, symlinks=True, dirs_exist_ok=True)
                 else:
                     shutil.copy2(source / name, self.path / name)
+
+
+class Files:
+    """A bench's files during one step, and the state that the run last had them in."""
+
+    def __init__(self, bench: Bench, shuttle: Shuttle, patiently: Callable[[Callable[[], Any]], Any]) -> None:
+        self._bench, self._shuttle, self._patiently = bench, shuttle, patiently
+        self.known: tuple[str, Any] = "", None
+
+    def fetch(self, commit: str) -> None:
+        self.known = self._patiently(lambda: self._shuttle.fetch(commit))
+
+    def receive(self, commit: str) -> None:
+        self.fetch(commit)
+        with self._bench.lock:
+            self._bench.hold(*self.known)
+
+    def send(self) -> list[str] | None:
+        """What they were and the commit of what they are, unless nothing has changed."""
+        folder = self._bench.folder
+        assert folder
+        with self._bench.lock:
+            now = folder.snapshot(), pool.head_of(folder)
+        return None if now == self.known else [self.known[0], self._patiently(lambda: self._shuttle.send(*now))]
 
 
 class Benches:
@@ -103,11 +142,10 @@ class Benches:
             return self._benches[name]
 
     def release(self, names: list[str]) -> None:
-        """Recycle these, and any whose run has long been silent."""
+        """Recycle those whose names start so, and any whose run has long been silent."""
         with self._lock:
-            forgotten = [name for name, each in self._benches.items() if time.monotonic() - each.used > _IDLE_SECONDS]
-            for name in (*names, *forgotten):
-                if (bench := self._benches.get(name)) and not bench.users:
+            for name, bench in list(self._benches.items()):
+                if not bench.users and (name.startswith(tuple(names)) or time.monotonic() - bench.used > _IDLE_SECONDS):
                     del self._benches[name]
                     if bench.folder:
                         bench.pool.give_back(bench.folder)

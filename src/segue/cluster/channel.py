@@ -9,9 +9,11 @@ import asyncio
 import concurrent.futures
 import json
 import queue
+import re
 import threading
 import time
 from collections.abc import Coroutine
+from datetime import timedelta
 from typing import Any, NamedTuple, TypeVar
 
 from segue.cluster import wire
@@ -21,6 +23,7 @@ try:
     from temporalio.api.history.v1 import HistoryEvent
     from temporalio.client import Client
     from temporalio.envconfig import ClientConfig
+    from temporalio.runtime import Runtime, TelemetryConfig
     from temporalio.service import RPCError, RPCStatusCode
 except ImportError:
     raise wire.missing_extra() from None
@@ -43,7 +46,7 @@ class NoServer(SegueError):
 
 class Note(NamedTuple):
     kind: str
-    """A signal's name; `done` with the result; `lost`; `alive` when some worker has been heard of; or `down`."""
+    """A signal's name; `done`, with the result; `lost`; `unknown`; `down`; or `alive`, once some worker is heard of."""
     text: str = ""
 
 
@@ -51,11 +54,13 @@ async def connect(address: str) -> Client:
     """The namespace, TLS and API key are Temporal's own settings: its TEMPORAL_* variables and temporal.toml."""
     try:
         settings = ClientConfig.load_client_connect_config() | {"target_host": address}
-        client = await asyncio.wait_for(Client.connect(**settings), _CONNECTING_SECONDS)
+        quiet = Runtime(telemetry=TelemetryConfig(logging=None))  # It would log to stdout.
+        client = await asyncio.wait_for(Client.connect(**settings, runtime=quiet), _CONNECTING_SECONDS)
         await asyncio.wait_for(client.count_workflows(f"WorkflowType = '{wire.WORKFLOW}'"), _CONNECTING_SECONDS)
     except (RuntimeError, ValueError, RPCError, TimeoutError) as error:
+        quoted = re.findall(r'message: "(.*?)"', str(error))  # The cause, from inside a dump of Rust's.
         raise NoServer(
-            f"Temporal at {address} cannot be used: {str(error)[:300] or 'it does not answer'}\n"
+            f"Temporal at {address} cannot be used: {(quoted or [str(error)[:300]])[-1] or 'it does not answer'}\n"
             "Check the address and any TEMPORAL_* variables. For a trial server: temporal server start-dev"
         ) from None
     return client
@@ -72,6 +77,13 @@ class Link:
         loop = asyncio.new_event_loop()
         threading.Thread(target=loop.run_forever, name="segue-temporal", daemon=True).start()
         return cls(asyncio.run_coroutine_threadsafe(connect(address), loop).result(), loop)
+
+    def start(self, id: str, order: wire.Json) -> None:
+        # A frozen worker may take the workflow's task with it. Another then has it soon.
+        options: dict[str, Any] = {"task_queue": wire.SHARED_QUEUE, "task_timeout": timedelta(seconds=2)}
+        if "step" not in order:  # Nobody waits for it, or would end it.
+            options["execution_timeout"] = timedelta(minutes=5)
+        self.call(self.client.start_workflow(wire.WORKFLOW, order, id=id, **options))
 
     def call(self, request: Coroutine[Any, Any, T]) -> T:
         try:
@@ -103,9 +115,6 @@ class Channel:
         """False if the workflow has ended."""
         return self._link.call(_unless_gone(self._handle.signal(signal, text)))
 
-    def terminate(self) -> None:
-        self._link.call(_unless_gone(self._handle.terminate()))
-
     def close(self) -> None:
         if self._following:
             self._following.cancel()
@@ -131,7 +140,7 @@ class Channel:
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise
-            self._notes.put(Note("lost"))
+            self._notes.put(Note("unknown"))
 
 
 def _note(event: HistoryEvent) -> Note | None:

@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 class WorkerLost(AgentCrashed):
     """To a turn, that is its agent's death: it is continued wherever it can be."""
 
+    def __init__(self, message: str, with_its_files: bool = False) -> None:
+        super().__init__(message)
+        self.with_its_files = with_its_files
+
 
 class RemoteDriver:
     def __init__(self, name: str, fleet: Fleet) -> None:
@@ -50,15 +54,14 @@ class _Conversation:
         self._watch = watch = observer
         job = {"agent": self._agent, "start": self._start and astuple(self._start), "rules": watch.rules}
         job |= {"settings": wire.of_settings(self._settings), "request": wire.of_request(request)}
-        start = self._start
         try:
             messages, model = self._fleet.carry(watch.live, job, self)
         except (ConversationLost, WorkerLost) as error:
             if isinstance(error, ConversationLost) and not self._had_a_turn:
                 raise
-            # The worktree is moving to a worker that lacks the conversation, so the turn must find its way anew.
-            if not (watch.live.saved or {}).get("conversation"):
-                watch.moved(start if start and self._had_a_turn else Position(_NOWHERE))
+            # The turn must find its way anew. An agent must not go on as if edits that are gone were there.
+            if getattr(error, "with_its_files", True) or not (watch.live.saved or {}).get("conversation"):
+                watch.moved(Position(_NOWHERE))
             raise WorkerLost(str(error)) from None
         self._had_a_turn = True
         return Answer(messages, model)
@@ -110,4 +113,4 @@ class _Conversation:
 
 
 _NOWHERE = "00000000-0000-4000-8000-000000000000"
-"""A conversation that no agent has, for a turn whose worker was lost before it could name one."""
+"""A conversation that no agent has, so that the turn begins again from the last one that finished."""

@@ -12,9 +12,9 @@ from typing import Any
 from segue.cluster import wire
 from segue.cluster.channel import Channel, NoServer
 
-UNANSWERED: Any = object()
+_OVER, _STOP = ("lost", "unknown", "down"), json.dumps({"stop": True})
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 120.0
-_URGENT = ("spent", "moved", "tool_started")
+_URGENT = ("spent", "moved")
 
 
 class Reporter:
@@ -29,7 +29,7 @@ class Reporter:
         self.decode: Callable[[str], Any] = json.loads
         self._line, self._worker = line, worker
         self._calls: list[list[Any]] = []
-        self._answers: dict[int, Any] = {}
+        self._answers: dict[int, wire.Json] = {}
         self._awaited: set[int] = set()
         self._numbers, self._sent, self._last_sent = itertools.count(1), 0, 0.0
         self._is_alone = self._closed = False
@@ -37,9 +37,9 @@ class Reporter:
         self._listener = threading.Thread(target=self._listen, name="segue-reporter", daemon=True)
 
     def begin(self) -> bool:
-        """False if the run has given up on this worker already. Nothing may be done then: another has the step."""
+        """False if the run has given up on it already. Nothing may be done then: another worker may have the step."""
         if self._line.send(wire.REPORT, hello := json.dumps({"worker": self._worker})):
-            while not ((note := self._line.next(1)) and note.kind in ("lost", "down")):
+            while not ((note := self._line.next(1)) and (note.kind in _OVER or note.text == _STOP)):
                 if note and note.text == hello:
                     self._listener.start()
                     return True
@@ -52,17 +52,18 @@ class Reporter:
             elif not (name == "heard" and self._calls):
                 self._calls.append([name, *arguments])
 
-    def ask(self, name: str, *arguments: Any, patience: float, optional: bool = False) -> Any:
-        """`UNANSWERED` after `patience` seconds, or a stop. An `optional` one is not put to a run that is away."""
+    def ask(self, call: list[Any], patience: float, optional: bool = False, **more: Any) -> wire.Json | None:
+        """None once the run has been silent for `patience` seconds. An absent run gets no `optional` question."""
         if (optional and self._is_alone) or self.stopped.is_set():
-            return UNANSWERED
+            return None
         self._awaited.add(number := next(self._numbers))
-        self._flush(number, [name, *arguments])
+        self._flush({"ask": number, **more}, call)
         with self._state:
-            self._state.wait_for(lambda: number in self._answers or self.stopped.is_set(), patience)
+            while number not in self._answers and not self.stopped.is_set() and self._state.wait(patience):
+                pass
             self._awaited.remove(number)
             self._is_alone = number not in self._answers
-            return self._answers.pop(number, UNANSWERED)
+            return self._answers.pop(number, None)
 
     def stop(self) -> None:
         with self._state:
@@ -81,7 +82,7 @@ class Reporter:
         while not self._closed:
             note = self._line.next(0.05)
             try:
-                if note and note.kind in ("lost", "down"):
+                if note and note.kind in _OVER:
                     self.stop()
                 elif note and note.kind == wire.REPLY:
                     self._take(self.decode(note.text))
@@ -97,14 +98,14 @@ class Reporter:
         with self._state:
             self._is_alone = False
             if "to" in reply and reply["to"] in self._awaited:
-                self._answers[reply["to"]] = reply["result"]
+                self._answers[reply["to"]] = reply
             elif "to" in reply:
                 self.late_results.append(reply["result"])
             self._state.notify_all()
         if reply.get("stop"):
             self.stop()
 
-    def _flush(self, ask: int = 0, last: list[Any] | None = None) -> None:
+    def _flush(self, ask: wire.Json | None = None, last: list[Any] | None = None) -> None:
         with self._sending:
             # While a question is open it stays the last word, which is how a run that attaches knows it.
             if self._closed or (self._awaited and not ask):
@@ -113,7 +114,7 @@ class Reporter:
                 calls, self._calls = [*self._calls, last] if last else self._calls, []
             self._sent, self._last_sent = self._sent + 1, time.monotonic()
             try:
-                heard = self._line.send(wire.REPORT, self.encode({"calls": calls} | ({"ask": ask} if ask else {})))
+                heard = self._line.send(wire.REPORT, self.encode({"calls": calls} | (ask or {})))
             except NoServer:
                 heard = False
         if not heard:

@@ -9,7 +9,7 @@ from segue.workspace.git import GitError, Repository
 
 LONGEST_INLINE = 200_000
 """Temporal refuses a payload over 2 MB, and a history over 50."""
-_SECONDS = 1800
+_SECONDS = 900
 _BY_REFERENCE = "@"
 
 
@@ -20,7 +20,7 @@ class Unreachable(GitError):
 class Shuttle:
     def __init__(self, repo: Repository, url: str, prefix: str) -> None:
         assert prefix.startswith("refs/segue/")
-        self._repo, self._url, self._prefix = repo, url, prefix
+        self._repo, self._url, self.prefix = repo, url, prefix
         self._there: dict[tuple[str, str | None], str] = {}
         self._locks: defaultdict[object, threading.Lock] = defaultdict(threading.Lock)
 
@@ -29,9 +29,7 @@ class Shuttle:
         with self._locks[tree, head]:
             if (tree, head) not in self._there:
                 commit = self._repo.scaffold(tree, head)
-                self._git(
-                    "push", "--no-signed", "--no-follow-tags", "--", self._url, f"{commit}:{self._prefix}{commit}"
-                )
+                self._git("push", "--no-signed", "--no-follow-tags", "--", self._url, f"{commit}:{self.prefix}{commit}")
                 self._there[tree, head] = commit
         return self._there[tree, head]
 
@@ -40,7 +38,7 @@ class Shuttle:
         with self._locks[commit]:
             # Git has the commit before it has all that the commit needs, so its being here proves nothing.
             if not (known := next((key for key, each in list(self._there.items()) if each == commit), None)):
-                self._git("fetch", "--no-tags", "--no-write-fetch-head", "--", self._url, self._prefix + commit)
+                self._git("fetch", "--no-tags", "--no-write-fetch-head", "--", self._url, self.prefix + commit)
                 tree, *head = self._repo.git("show", "-s", "--no-show-signature", "--format=%T %P", commit).split()
                 self._there[known := (tree, next(iter(head), None))] = commit
         return known
@@ -58,8 +56,8 @@ class Shuttle:
         return self._repo.git("cat-file", "blob", f"{self.fetch(text[1:])[0]}:message")
 
     def refs(self, seconds: float = 30) -> list[str]:
-        listed = self._git("ls-remote", "--", self._url, f"{self._prefix}*", seconds=seconds)
-        return [ref for line in listed.splitlines() if (ref := line.partition("\t")[2]).startswith(self._prefix)]
+        listed = self._git("ls-remote", "--", self._url, f"{self.prefix}*", seconds=seconds)
+        return [ref for line in listed.splitlines() if (ref := line.partition("\t")[2]).startswith(self.prefix)]
 
     def clear(self) -> None:
         refs = self.refs()
@@ -70,4 +68,5 @@ class Shuttle:
         try:
             return self._repo.run(command, "--quiet", *arguments, timeout=seconds).stdout.decode(errors="replace")
         except GitError as error:
-            raise Unreachable(f"The git remote {self._url} cannot be used. {error}") from None
+            hint = "This clone is shallow: run `git fetch --unshallow`. " if "shallow update" in str(error) else ""
+            raise Unreachable(f"The git remote {self._url} cannot be used. {hint}{error}") from None

@@ -16,16 +16,17 @@ from segue.agents.driver import C, Conversation, Position, Settings, ToolCall
 from segue.agents.errors import AgentError
 from segue.agents.policy import Policy
 from segue.cluster import wire
-from segue.cluster.reporting import UNANSWERED, Reporter
+from segue.cluster.benches import Files
+from segue.cluster.reporting import Reporter
 from segue.core.inputs import digest
+from segue.core.secrets import Secrets
 from segue.core.usage import Usage
 from segue.workspace import process
 
 _IDLE_SECONDS = 60
 _ADVICE_SECONDS = 3
-_LEDGER_SECONDS = 20
-"""Under a limit, nothing is spent without the run's leave. If it is away for longer, the turn ends, to be continued."""
-_PERSON_SECONDS = 86400
+_AWAY_SECONDS = 40
+"""If a turn needs the run and that is silent for so long, the turn ends and frees its slot. A resume continues it."""
 
 
 class _Idle(NamedTuple):
@@ -43,11 +44,13 @@ class Agents:
         self._shared: dict[Hashable, Any] = {}
         self._lock, self._sharing = threading.Lock(), threading.RLock()
 
-    def take_turn(self, job: wire.Json, reporter: Reporter, environment: Callable[[Any], dict[str, str]]) -> Any:
+    def take_turn(
+        self, job: wire.Json, reporter: Reporter, files: Files, environment: Callable[[Any], dict[str, str]]
+    ) -> Any:
         settings = wire.to_settings(job["settings"])
         settings = replace(settings, env=tuple(sorted(environment(dict(settings.env)).items())))
         conversation = self._open(job["agent"], settings, job["start"] and Position(*job["start"]))
-        observer, answer = _Observer(reporter, settings.cwd, **job["rules"]), None
+        observer, answer = _Observer(reporter, files, settings.cwd, **job["rules"]), None
         reporter.on_stop = conversation.interrupt
         try:
             if reporter.stopped.is_set():
@@ -56,6 +59,7 @@ class Agents:
             return [list(answer.messages), answer.model]
         finally:
             reporter.on_stop = lambda: None
+            observer.finish_text()
             if answer and observer.conversation and not reporter.stopped.is_set():
                 with self._lock:
                     self._idle[observer.conversation] = _Idle(conversation, settings, time.monotonic())
@@ -110,9 +114,18 @@ class _Observer:
     """Applies the policy here, where the files are. The run hears of everything, and decides the rest."""
 
     def __init__(
-        self, reporter: Reporter, folder: Path, access: Any, allow: list[str], scope: Any, strict: bool, raw: bool
+        self,
+        reporter: Reporter,
+        files: Files,
+        folder: Path,
+        access: Any,
+        allow: list[str],
+        scope: Any,
+        strict: bool,
+        raw: bool,
     ) -> None:
-        self.conversation = ""
+        self.conversation = self._unsent = ""
+        self._files, self._keys = files, Secrets.of("", wire.long_keys())
         self._reporter, self._strict, self._raw = reporter, strict, raw
         self._policy, self._scope = Policy(access, folder, allow), Scope(folder, scope)
 
@@ -121,9 +134,14 @@ class _Observer:
         self._reporter.tell("moved", *astuple(position))
 
     def text(self, delta: str) -> None:
-        self._reporter.tell("text", delta)
+        """Each report is masked by itself, so none may end in the middle of a key."""
+        text = self._unsent + delta
+        cut = self._keys.safe_cut(text)
+        self._unsent = text[cut:]
+        self._reporter.tell("text", text[:cut])
 
     def tool_started(self, id: str, call: ToolCall) -> None:
+        self.finish_text()
         self._with_leave("tool_started", id, wire.of_call(call))
 
     def tool_ended(self, id: str, result: str = "") -> None:
@@ -145,13 +163,15 @@ class _Observer:
             self._reporter.tell("heard")
 
     def call(self, name: str, arguments: Mapping[str, Any]) -> tuple[str, bool]:
-        text, failed = self._must_know("call", name, arguments, patience=_PERSON_SECONDS)
+        reply = self._must_know(["call", name, arguments], _AWAY_SECONDS, files=self._files.send())
+        self._files.receive(reply["commit"])
+        text, failed = reply["result"]
         return text, failed
 
     def advice(self) -> str | None:
-        fresh = self._reporter.ask("advice", patience=_ADVICE_SECONDS, optional=True)
+        fresh = self._reporter.ask(["advice"], _ADVICE_SECONDS, optional=True) or {}
         late, self._reporter.late_results = self._reporter.late_results, []
-        return "\n\n".join(each for each in (*late, fresh) if isinstance(each, str)) or None
+        return "\n\n".join(each for each in (*late, fresh.get("result")) if isinstance(each, str)) or None
 
     def veto(self, call: ToolCall) -> str | None:
         forbidden = self._policy.forbids(call)
@@ -162,17 +182,22 @@ class _Observer:
     def approve(self, call: ToolCall) -> str | None:
         if (reason := self.veto(call)) or self._policy.permits(call):
             return reason
-        refusal: str | None = self._must_know("approve", wire.of_call(call), patience=_PERSON_SECONDS)
+        refusal: str | None = self._must_know(["approve", wire.of_call(call)], _AWAY_SECONDS)["result"]
         return refusal
 
-    def _with_leave(self, name: str, *arguments: Any) -> None:
-        if self._strict:
-            self._must_know(name, *arguments, patience=_LEDGER_SECONDS)
-        else:
-            self._reporter.tell(name, *arguments)
+    def finish_text(self) -> None:
+        if self._unsent:
+            self._reporter.tell("text", self._unsent)
+        self._unsent = ""
 
-    def _must_know(self, name: str, *arguments: Any, patience: float) -> Any:
-        if (answer := self._reporter.ask(name, *arguments, patience=patience)) is UNANSWERED:
+    def _with_leave(self, *call: Any) -> None:
+        if self._strict:
+            self._must_know([*call], _AWAY_SECONDS)
+        else:
+            self._reporter.tell(*call)
+
+    def _must_know(self, call: list[Any], patience: float, **more: Any) -> wire.Json:
+        if (reply := self._reporter.ask(call, patience, **more)) is None:
             self._reporter.stop()
             raise AgentError("The turn was interrupted.")
-        return answer
+        return reply

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import hashlib
 import json
 import os
 import re
@@ -15,19 +16,20 @@ from typing import Any
 import segue
 from segue.agents.config_keys import looks_like_key
 from segue.agents.driver import Attachment, Function, McpServer, Request, Settings, ToolCall
+from segue.cluster.shuttle import Unreachable
 from segue.core.errors import SegueError, UsageError, WorkerFailed
-from segue.core.secrets import SHORTEST, keys_in
+from segue.core.secrets import SHORTEST, UNMISTAKABLE, keys_in
 
 Json = dict[str, Any]
 VERSION = f"{version('segue')}+1"
-"""Segue's, and that of these messages. Both sides must have the same."""
-SHARED_QUEUE = "segue"
+"""Segue's, and that of these messages. It is in the queues' names, so a worker of another version takes nothing."""
+SHARED_QUEUE = f"segue-{VERSION}"
 WORKFLOW = ACTIVITY = "segue-step"
 REPORT, REPLY = "report", "reply"
 """The signals that a worker and a run send."""
 
 _WORKTREE = "<segue:worktree>"
-_KEY = re.compile(r"<segue:key:(\w+)>")
+_KEY = re.compile(r"<segue:key:(\w+)(:\w+)?>")
 _PASSWORD_IN_URL = re.compile(r"://[^/\s:@]*:[^/\s@]+@")
 
 
@@ -35,38 +37,57 @@ def own_queue(worker: str) -> str:
     return f"{SHARED_QUEUE}-{worker}"
 
 
-class Translator:
-    """Paths and keys belong to one machine. In a message they are names, to which each side gives its meaning."""
+def name_of(worker: str) -> str:
+    """A worker goes by its name and a number for its process, so two of one name never share a worktree."""
+    return worker.partition("#")[0]
 
-    def __init__(self, worktree: Path) -> None:
-        self._keys = {name: value for name, value in keys_in(os.environ).items() if len(value) >= SHORTEST}
-        self._worktree = _escaped(str(worktree))
+
+def run_name(id: str, prefix: str, salt: str) -> str:
+    """Runs of one id on two machines, or a run and its fork, must not meet in one workflow."""
+    return f"{id}-{_tag(prefix, salt)}"
+
+
+def long_keys() -> dict[str, str]:
+    """Those of this machine that cannot turn up by chance. A password such as `postgres` can."""
+    return {name: value for name, value in keys_in(os.environ).items() if len(value) >= UNMISTAKABLE}
+
+
+class Translator:
+    """Paths and keys belong to one machine. In a message they are names, to which each side gives its meaning.
+
+    A key comes back only where the other side has the very same.
+    """
+
+    def __init__(self, worktree: Path, salt: str) -> None:
+        keys = sorted(long_keys().items(), key=lambda pair: -len(pair[1]))
+        self._names = {_escaped(value): f"<segue:key:{name}:{_tag(value, salt)}>" for name, value in keys}
+        self._names[_escaped(str(worktree))] = _WORKTREE
 
     def encode(self, message: Any) -> str:
-        text = json.dumps(message).replace(self._worktree, _WORKTREE)
-        for name, value in sorted(self._keys.items(), key=lambda pair: -len(pair[1])):
-            if _escaped(value) in text:  # Only inside strings: a key such as 123456 may also be a count of tokens.
-                text = json.dumps(_replaced(json.loads(text), value, f"<segue:key:{name}>"))
+        text = json.dumps(message)
+        for meaning, name in self._names.items():
+            text = text.replace(meaning, name)
         return text
 
     def decode(self, text: str) -> Any:
-        return json.loads(text.replace(_WORKTREE, self._worktree))
+        for meaning, name in self._names.items():
+            text = text.replace(name, meaning)
+        return json.loads(text)
 
 
 def by_name(variables: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
     """What looks like a secret is asked for by its name, from the worker's own environment."""
-    known = keys_in(os.environ).values()  # The translator names those.
+    sources = {value: name for name, value in keys_in(os.environ).items() if len(value) >= SHORTEST}
 
-    def is_secret(name: str, value: str) -> bool:
+    def sent(name: str, value: str) -> str:
+        if any(key in value for key in long_keys().values()):  # The translator names those.
+            return value
         named = keys_in({name: value}) or name.lower() in ("authorization", "cookie", "x-api-key")
-        return bool(named or looks_like_key(value) or _PASSWORD_IN_URL.search(value))
+        if named or looks_like_key(value) or _PASSWORD_IN_URL.search(value):
+            return f"<segue:key:{sources.get(value) or re.sub(r'[^A-Za-z0-9]', '_', name).upper()}>"
+        return value
 
-    return [
-        (name, f"<segue:key:{re.sub(r'[^A-Za-z0-9]', '_', name).upper()}>")
-        if is_secret(name, value) and not any(len(key) >= SHORTEST and key in value for key in known)
-        else (name, value)
-        for name, value in variables
-    ]
+    return [(name, sent(name, value)) for name, value in variables]
 
 
 def with_own_keys(text: str) -> str:
@@ -127,6 +148,8 @@ def to_call(data: Json) -> ToolCall:
 
 
 def of_error(error: Exception) -> Json:
+    if isinstance(error, Unreachable):
+        return {"type": "Unreachable", "message": str(error)}
     kind = next((each for each in type(error).__mro__ if each.__name__ in dir(segue)), None)
     if kind in (None, SegueError, WorkerFailed):
         return {"type": "", "message": str(error) if kind else f"{type(error).__name__}: {error}"}
@@ -136,11 +159,13 @@ def of_error(error: Exception) -> Json:
 
 def to_error(data: Mapping[str, Any], worker: str) -> SegueError:
     """Only as one of Segue's own types: a worker cannot have the run build whatever it likes."""
+    if data["type"] == "Unreachable":
+        return Unreachable(f"On the worker {worker}: {data['message']}")
     kind = getattr(segue, data["type"]) if data["type"] in dir(segue) else None
     if not (isinstance(kind, type) and issubclass(kind, SegueError)):
         return WorkerFailed(f"On the worker {worker}: {data['message']}")
     about_the_machine = issubclass(kind, segue.AgentMissing | segue.NotLoggedIn | segue.StartFailed | segue.GitError)
-    error = kind(f"On the worker {worker}: " * about_the_machine + data["message"])
+    error = kind(f"On the worker {worker}: {data['message']}" if about_the_machine else data["message"])
     if isinstance(error, segue.LimitReached):
         error.resets_at = data["resets_at"]
     return error
@@ -160,9 +185,5 @@ def _escaped(text: str) -> str:
     return json.dumps(text)[1:-1]
 
 
-def _replaced(data: Any, old: str, new: str) -> Any:
-    if isinstance(data, dict):
-        return {key: _replaced(each, old, new) for key, each in data.items()}
-    if isinstance(data, list):
-        return [_replaced(each, old, new) for each in data]
-    return data.replace(old, new) if isinstance(data, str) else data
+def _tag(text: str, salt: str) -> str:
+    return hashlib.blake2b(ascii((text, salt)).encode(), digest_size=5).hexdigest()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import json
+import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -49,7 +50,7 @@ class Step:
 
 class Worker:
     def __init__(self, name: str, slots: int, workshop: Workshop, say: Callable[[str], None]) -> None:
-        self._name, self._workshop, self._say = name, workshop, say
+        self._name, self._workshop, self._say = f"{name}#{os.urandom(3).hex()}", workshop, say
         self._slots, self._openings = asyncio.Semaphore(slots), _Openings(slots)
         self._threads = ThreadPoolExecutor(2 * slots + 2)
         self._link: Link
@@ -83,7 +84,7 @@ class Worker:
         )
         own = worker.Worker(client, task_queue=wire.own_queue(self._name), max_concurrent_activities=_QUEUED, **common)
         async with workflows, own, shared:
-            self._say(f"The worker {self._name} is ready.")
+            self._say(f"The worker {wire.name_of(self._name)} is ready.")
             while not ending.is_set():
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(ending.wait(), 10)
@@ -94,12 +95,12 @@ class Worker:
     @activity.defn(name=wire.ACTIVITY)
     async def _step(self, order: dict[str, Any]) -> str:
         await asyncio.to_thread(self._workshop.tidy, order["closed"])
-        if not order["step"]:
+        if "step" not in order:
             return json.dumps({})
         id = activity.info().workflow_id
         assert id
         reporter = Reporter(Channel(self._link, id), self._name)
-        work = asyncio.ensure_future(self._when_there_is_a_slot(order, id, reporter))
+        work = asyncio.ensure_future(self._when_there_is_a_slot(order, reporter))
         self._openings.own += bool(order["worker"])
         try:
             while not work.done():
@@ -112,17 +113,11 @@ class Worker:
         finally:
             self._openings.own -= bool(order["worker"])
 
-    async def _when_there_is_a_slot(self, order: wire.Json, id: str, reporter: Reporter) -> str:
+    async def _when_there_is_a_slot(self, order: wire.Json, reporter: Reporter) -> str:
         def do() -> str:
             if reporter.stopped.is_set() or not reporter.begin():
-                return json.dumps(
-                    {"error": {"type": "", "message": "It came too late."}, "cut": True, "calls": reporter.close()}
-                )
-            self._say(f"Began {id}")
-            try:
-                return self._workshop.do(order, reporter)
-            finally:
-                self._say(f"{'Stopped' if reporter.stopped.is_set() else 'Ended'} {id}")
+                return json.dumps({"cut": True, "calls": reporter.close()})
+            return self._workshop.do(order, reporter)
 
         async with self._slots:
             return await asyncio.get_running_loop().run_in_executor(self._threads, do)

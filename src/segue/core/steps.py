@@ -192,7 +192,7 @@ def _out_of_view(live: Live, body: str) -> str:
 
 
 def _act(live: Live) -> Any:
-    if live.work.once is None:
+    if live.work.once is None or live.work.goes_on_elsewhere(live):
         return live.work.run(live)
     if live.previous and live.previous.form == "open":
         text = f"{live.name} (once={live.work.once!r}) was interrupted. Did it happen?"

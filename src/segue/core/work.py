@@ -56,6 +56,10 @@ class Work:
         """Its result in a dry run."""
         raise NotImplementedError
 
+    def goes_on_elsewhere(self, live: Live) -> bool:
+        """Whether its interrupted execution outlived the run, and `run` will take that up."""
+        return False
+
     def assume(self, live: Live) -> Any:
         """Its result when it was interrupted, and a person says that it happened."""
         return self.placeholder()

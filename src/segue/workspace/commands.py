@@ -160,6 +160,9 @@ class _Command(Work):
             return executor.execute(live, self._command, folder, self._env, self._timeout)
         return _execute(live, live, self._command, folder, self._directory.environment(live, self._env), self._timeout)
 
+    def goes_on_elsewhere(self, live: Live) -> bool:
+        return bool((executor := executor_for(live)) and executor.has_in_hand(live))
+
     def placeholder(self) -> Completed:
         return Completed(0)
 

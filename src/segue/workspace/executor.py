@@ -21,6 +21,9 @@ class Executor(Protocol):
         self, live: Live, command: str | list[str], folder: Path, env: Mapping[str, str], timeout: float | None
     ) -> Completed: ...
 
+    def has_in_hand(self, live: Live) -> bool:
+        """Whether an interrupted step has gone on there, so that its outcome can be found out."""
+
     def driver(self, name: str) -> Any:
         """A `Driver` for that agent."""
 

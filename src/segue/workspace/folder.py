@@ -60,11 +60,15 @@ class Folder:
 
     def ignore(self, paths: Iterable[str]) -> None:
         """Leave these out of snapshots, beside what the user's own settings do."""
-        config = Path(self.repo.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git", "ignore")
-        users = self.repo.root / os.path.expanduser(self.repo.config.get("core.excludesfile", config))
         self.private, self._exposed = set(paths), set()
         ours = "".join(f"{_anchored(path)}\n" for path in self.private)
-        self._excludes.write_bytes((users.read_bytes() if users.is_file() else b"") + os.fsencode(f"\n{_LITTER}{ours}"))
+        self._excludes.write_bytes(self.own_excludes() + os.fsencode(f"\n{_LITTER}{ours}"))
+
+    def own_excludes(self) -> bytes:
+        """What the user ignores, apart from .gitignore."""
+        config = Path(self.repo.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git", "ignore")
+        users = self.repo.root / os.path.expanduser(self.repo.config.get("core.excludesfile", config))
+        return b"\n".join(each.read_bytes() for each in (users, self.repo.common / "info/exclude") if each.is_file())
 
     def forget(self, paths: list[str]) -> None:
         """Leave these out of snapshots too, though an earlier one had them."""
