@@ -2,6 +2,7 @@
 
 python3 dev.py demo [FLAGS]    segue demo, on the base install
 python3 dev.py test [FLAGS]    the tests; flags go to pytest
+python3 dev.py faults [SEED]   the long campaign of kills, faults and fuzzing
 python3 dev.py lint            ruff, mypy and the import rule
 python3 dev.py bench [FLAGS]   the benchmarks, beside their peers
 """
@@ -60,15 +61,22 @@ def install_npm_agents(folder: Path) -> None:
         )
 
 
+def test(*flags: str) -> None:
+    programs = set_up(".venv", "dev")
+    install_npm_agents(ROOT / ".venv" / "node")
+    run(programs / "pytest", "-q", "-n", "auto", *flags)
+
+
 def main(task: str = "", *flags: str) -> None:
     if sys.version_info < (3, 11):  # noqa: UP036  This script may be started by any Python.
         sys.exit("Segue needs Python 3.11 or later.")
     if task == "demo":
         run(set_up(".venv") / "segue", "demo", *flags)
     elif task == "test":
-        programs = set_up(".venv", "dev")
-        install_npm_agents(ROOT / ".venv" / "node")
-        run(programs / "pytest", "-q", "-n", "auto", *flags)
+        test(*flags)
+    elif task == "faults":
+        os.environ |= {"SEGUE_FAULTS": "long", "SEGUE_FAULTS_SEED": flags[0] if flags else "0"}
+        test("tests/faults", *flags[1:])
     elif task == "lint":
         programs = set_up(".venv", "dev")
         run(programs / "ruff", "check")

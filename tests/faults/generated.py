@@ -1,0 +1,116 @@
+"""Runs a generated program as a flow, in a process of its own."""
+
+import asyncio
+import contextlib
+import inspect
+import json
+import os
+import runpy
+import sys
+import types
+
+from faults import acting
+from faults.acting import WRITING, digest, note, world, write
+from faults.programs import STEPS, TURNS
+from faults.talkers import PROGRAM, Talker
+
+import segue
+from segue import aio
+
+
+def act(kind, name, version):
+    return acting.act(segue.cwd(), kind, name, version)
+
+
+def make_flow(program, api):
+    """One interpreter for both styles. For the plain one, nothing that it awaits ever suspends."""
+    writing, reading = api.step(version=1)(act), api.step(version=1, readonly=True)(act)
+
+    async def settled(value):
+        return await value if inspect.isawaitable(value) else value
+
+    def drive(coroutine):
+        if api is aio:
+            return coroutine
+        try:
+            coroutine.send(None)
+        except StopIteration as done:
+            return done.value
+
+    async def take(agent, kind, name, version):
+        if kind in TURNS:
+            return str(await settled(agent(f"{kind} {name} {version}", readonly=kind == "look")))
+        if kind in ("run", "probe"):
+            ran = await settled(api.sh([*PROGRAM, kind, name, str(version)], readonly=kind == "probe"))
+            return ran.stdout.strip("<>\r\n")
+        if kind == "ask":
+            return await settled(api.ask(f"{name} {version}"))
+        try:
+            return await settled((writing if kind in WRITING else reading)(kind, name, version))
+        except KeyError as error:
+            return error.args[0]
+
+    async def branch(body, *rest):
+        async with contextlib.AsyncExitStack() as stack:
+            tree = None
+            if body and body[-1][0] == "land":
+                opening = api.worktree()
+                tree = await stack.enter_async_context(opening) if api is aio else stack.enter_context(opening)
+            return await follow(tree, body, *rest)
+
+    async def follow(tree, body, path, files, after=()):
+        agent, results, spawned = api.agent(access="full"), [], {}
+        for handle in after:
+            files = files | set((await settled(handle.result()))[1])
+        for kind, id, *rest in body:
+            name, ended = f"{path}-{id}", []
+            if kind in STEPS:
+                # A person's answer covers the results before it, and other steps the files.
+                write(world("before", name), digest(name, rest, results) if kind == "ask" else " ".join(sorted(files)))
+                note("reached", name)
+                results.append(await take(agent, kind, name, rest[0]))
+                note("got", name, results[-1])
+                files = files | {name} if kind in WRITING else files
+            elif kind == "land":
+                for handle in spawned.values():
+                    await settled(handle.result())
+                await settled(tree.merge(gate=["git", "version"] if len(path) % 2 else None))
+            elif kind == "parallel":
+                jobs = [(rest[1], f"{name}.{item}", files) for item in rest[0]]
+                ended = await settled(
+                    api.parallel(lambda job: drive(branch(*job)), jobs, limit=2, key=lambda job: job[1])
+                )
+            elif kind == "spawn":
+                needs = [spawned[each] for each in rest[0] if each in spawned]
+                spawned[id] = api.spawn(
+                    lambda *job: drive(branch(*job)), rest[1], name, files, needs, key=name, after=needs
+                )
+            elif rest[0] in spawned:
+                ended = [await settled(spawned[rest[0]].result())]
+            results += [each[0] for each in ended]
+            files = files.union(*(each[1] for each in ended))
+        ended = [await settled(handle.result()) for handle in spawned.values()]
+        return [results + [each[0] for each in ended], sorted(files.union(*(each[1] for each in ended)))]
+
+    def generated():
+        return drive(branch(program, "top", set()))
+
+    async def generated_async():
+        return await generated()
+
+    return api.flow(generated_async if api is aio else generated)
+
+
+def attempt(folder, environ, is_async, kill, options):
+    """The program is a source file, so that Segue sees an edit as one."""
+    os.environ.clear()
+    os.environ.update(environ | {acting.ORDERS: "\n".join(map(str, (folder, os.getpid(), *kill)))})
+    os.chdir(world("project"))
+    source = sys.modules["program"] = types.ModuleType("program")
+    source.__file__ = world("program.py")
+    flow = make_flow(runpy.run_path(source.__file__)["PROGRAM"], aio if is_async else segue)
+    run = flow.run(id="r", **{"agent": Talker()} | options)
+    run = asyncio.run(run) if is_async else run
+    outcome = {"status": run.status, "result": run.result, "error": repr(run.error), "plan": run.plan}
+    write(world("outcome.new"), json.dumps(outcome | {"tokens": run.usage.output}))
+    os.replace(world("outcome.new"), world("outcome"))
