@@ -14,6 +14,7 @@ from segue.core.failures import describe_error
 from segue.core.runs import Owner
 from segue.flows import BaseFlow
 
+_BUILD = "segue.building.flow"
 _STARTS_ITSELF = (
     "This file starts a run as soon as it is imported, so Segue cannot load it. "
     'Put that call under `if __name__ == "__main__":`.'
@@ -25,9 +26,12 @@ def find_flow(module: ModuleType, name: str | None) -> BaseFlow:
     file = Path(module.__file__ or "").name
     values = [each.as_flow() if hasattr(type(each), "as_flow") else each for each in vars(module).values()]
     flows = {value.name: value for value in values if isinstance(value, BaseFlow)}
-    own = {name: flow for name, flow in flows.items() if flow.function.__module__ == module.__name__} or flows
     if name in flows:
         return flows[name]
+    own = {name: flow for name, flow in flows.items() if flow.function.__module__ == module.__name__}
+    # `from segue import *` brings in `build`, which is not this file's to run.
+    flows = own | {name: flow for name, flow in flows.items() if flow.function.__module__ != _BUILD}
+    own = own or flows
     if not flows:
         raise UsageError(f"{file} has no flow. Put @flow on a function at its top level: from segue import flow")
     if name:

@@ -67,7 +67,7 @@ class Mark:
                 break
             seen.update(new)
             found += [pid for pid in new if self._is_on(pid) and (entry := entry_of(pid)) and entry.alive]
-        return found
+        return found[::-1]  # Parents first, or a shell could see its child die and go on to its next command.
 
     def _is_on(self, pid: int) -> bool:
         if sys.platform == "linux" and self.limit != self.NO_LIMIT:
