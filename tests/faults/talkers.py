@@ -9,8 +9,9 @@ import sys
 
 from faults import acting
 
+from segue import Usage
 from segue.agents.dialogue import CONTINUE
-from segue.extend import Answer, Position, Usage
+from segue.extend import Answer, Position
 
 PROGRAM = [sys.executable, "-IS", acting.__file__]
 TOKENS = 10

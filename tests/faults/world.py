@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import psutil
 from faults import acting, generated, programs
 from faults.talkers import TOKENS
-from support import eventually
+from support import alive, eventually
 
 from segue.core import questions
 from segue.core.journal import Journal
@@ -148,5 +148,11 @@ class World:
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
                 if process.environ().get(acting.ORDERS, "").startswith(f"{self.folder}\n"):
-                    self.faults.append((SURVIVORS, process.cmdline()))
-                    process.kill()
+                    self._must_be_gone(process)
+
+    def _must_be_gone(self, process):
+        if "guard.serving" in " ".join(command := process.cmdline()):  # It frees the lock as it exits.
+            eventually(lambda: not alive(process.pid))
+        elif command:
+            self.faults.append((SURVIVORS, command))
+            process.kill()
