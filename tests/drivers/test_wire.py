@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from segue.agents.drivers import claude_wire, codex_wire
+from segue.agents.drivers.claude import wire as claude_wire
+from segue.agents.drivers.codex import wire as codex_wire
 from segue.agents.drivers.limits import reset_time
 
 NOW = datetime(2030, 12, 30, 14, 0, tzinfo=UTC).timestamp()

@@ -1,1 +1,1 @@
-"""One module for each agent protocol."""
+"""A package for each kind of agent, and beside them what they share."""

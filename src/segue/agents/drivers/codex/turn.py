@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from segue.agents.driver import Access, Answer, Observer, Position, Request, ToolCall
-from segue.agents.drivers import codex_hooks, codex_tools
-from segue.agents.drivers import codex_wire as wire
-from segue.agents.drivers.codex_access import Permissions
-from segue.agents.drivers.codex_server import Server
+from segue.agents.drivers.codex import hooks, tools, wire
+from segue.agents.drivers.codex.access import Permissions
+from segue.agents.drivers.codex.server import Server
 from segue.agents.drivers.inbox import Inbox, Interrupted
 from segue.agents.drivers.limits import BRIEF_SECONDS, is_limit_notice, limit_reached
 from segue.agents.drivers.pipe import Json
@@ -113,7 +112,7 @@ class CodexTurn(Turn):
             self._early.append(frame)
         elif not self._concerns_this_turn(frame):
             self._server.dismiss(frame)
-        elif frame["method"] == codex_hooks.HOOK:
+        elif frame["method"] == hooks.HOOK:
             self._on_hook(frame)
         elif "id" in frame:
             self.sent(self._server.rpc.reply(frame, self._decide(frame["method"], frame["params"])))
@@ -151,15 +150,15 @@ class CodexTurn(Turn):
     def _on_hook(self, frame: Json) -> None:
         hook = frame["params"]
         match hook["hook_event_name"]:
-            case codex_hooks.BEFORE_TOOL:
+            case hooks.BEFORE_TOOL:
                 self._server.hooks.reply(frame, self._before_tool(hook))
-            case codex_hooks.AFTER_TOOL:
-                self._server.hooks.reply(frame, codex_hooks.context(self._advice_for(hook["threadId"])))
+            case hooks.AFTER_TOOL:
+                self._server.hooks.reply(frame, hooks.context(self._advice_for(hook["threadId"])))
             case _:
                 self._before_model(frame, hook["threadId"])
 
     def _before_tool(self, hook: Json) -> Json:
-        id, calls = hook["tool_use_id"], codex_tools.hooked_calls(hook, confined=self._access != "full")
+        id, calls = hook["tool_use_id"], tools.hooked_calls(hook, confined=self._access != "full")
         self._model_answered()
         self._called.add(hook["threadId"])
         self.tool_started(id, calls[0])
@@ -168,7 +167,7 @@ class CodexTurn(Turn):
                 self.tool_ended(id, refusal)
                 advice = self._advice_for(hook["threadId"])
                 self._wait_for_usage()
-                return codex_hooks.denial(f"{refusal}\n{advice}" if advice else refusal)
+                return hooks.denial(f"{refusal}\n{advice}" if advice else refusal)
         self._promised[id] = hook["threadId"]
         return {}
 

@@ -1,4 +1,4 @@
-"""The driver for Claude Code: one process for each conversation, speaking stream-json."""
+"""Claude Code runs one process for each conversation, which speaks stream-json."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from dataclasses import replace
 from itertools import pairwise
 
 from segue.agents.driver import Answer, Health, Host, Observer, Position, Request, Settings
-from segue.agents.drivers import attachments, claude_tools, own_mcp
-from segue.agents.drivers.claude_turn import ClaudeTurn, result_text
-from segue.agents.drivers.claude_wire import BEFORE_MODEL, CLAUDE, control_reply, control_request, control_success
+from segue.agents.drivers import attachments, own_mcp
+from segue.agents.drivers.claude import tools
+from segue.agents.drivers.claude.turn import ClaudeTurn, result_text
+from segue.agents.drivers.claude.wire import BEFORE_MODEL, CLAUDE, control_reply, control_request, control_success
 from segue.agents.drivers.environment import environment
 from segue.agents.drivers.inbox import Inbox
 from segue.agents.drivers.pipe import Json, Pipe
@@ -92,16 +93,14 @@ class ClaudeConversation:
         if not settings.own_tools:
             env["ENABLE_TOOL_SEARCH"] = "false"  # Or it offers a placeholder for tools to come.
         self._chosen_model = _model_argument(settings.command or ()) or env.get("ANTHROPIC_MODEL")
-        arguments = _ARGUMENTS + claude_tools.arguments(settings) + session_arguments
+        arguments = _ARGUMENTS + tools.arguments(settings) + session_arguments
         process = CLAUDE.start(settings, host, arguments, cwd=settings.cwd, env=env)
         self._pipe = Pipe(process, CLAUDE.title)
         extra = {"appendSystemPrompt": settings.instructions} if settings.instructions else {}
         # A sub-agent's text is forwarded only for the usage that comes with it.
         self._hello = self._call("initialize", hooks=_HOOKS, forwardSubagentText=True, **extra)
         self._hooks = self._call("get_hooks_listing")
-        self._servers = (
-            self._call("mcp_set_servers", servers=claude_tools.servers(settings)) if settings.servers else None
-        )
+        self._servers = self._call("mcp_set_servers", servers=tools.servers(settings)) if settings.servers else None
         self._pipe.start(self._on_frame, self._inbox.end)
 
     @property

@@ -1,4 +1,4 @@
-"""The driver for Codex: conversations are threads in an app-server that they share."""
+"""Codex's conversations are threads in an app-server that they share."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from segue.agents.driver import Access, Answer, Health, Host, Observer, Position, Request, Settings
-from segue.agents.drivers import attachments, codex_tools, own_mcp
-from segue.agents.drivers.codex_access import Permissions
-from segue.agents.drivers.codex_leftovers import Leftovers
-from segue.agents.drivers.codex_server import Server, SharedServer
-from segue.agents.drivers.codex_turn import CodexTurn, Thread
-from segue.agents.drivers.codex_wire import CODEX, MAX_PROMPT_CHARACTERS
+from segue.agents.drivers import attachments, own_mcp
+from segue.agents.drivers.codex import tools
+from segue.agents.drivers.codex.access import Permissions
+from segue.agents.drivers.codex.leftovers import Leftovers
+from segue.agents.drivers.codex.server import Server, SharedServer
+from segue.agents.drivers.codex.turn import CodexTurn, Thread
+from segue.agents.drivers.codex.wire import CODEX, MAX_PROMPT_CHARACTERS
 from segue.agents.drivers.jsonrpc import Refused
 from segue.agents.drivers.pipe import Json
 from segue.agents.drivers.program import CHECK_SECONDS, version_in
@@ -46,7 +47,7 @@ class Codex:
             return replace(health, advice=str(error))
 
     def open(self, settings: Settings, host: Host, start: Position | None) -> CodexConversation:
-        codex_tools.check(settings)
+        tools.check(settings)
         if not settings.cwd.is_dir():  # Codex would take the turn all the same, and fail every command.
             raise AgentError(f"Codex cannot work in {settings.cwd}: there is no such directory.")
         key = ("codex", settings.command, frozenset(dict(settings.env).items()))
@@ -140,7 +141,7 @@ class CodexConversation(SharingConversation):
             permissions = Permissions(config, self._server.env)
             params: Json = {"cwd": str(cwd), "model": model or default_model, **permissions.for_thread()}
             params["config"] |= self._keep_path() | {"web_search": "live" if self._settings.web_search else "disabled"}
-            params["config"]["mcp_servers"] |= codex_tools.servers(self._settings)
+            params["config"]["mcp_servers"] |= tools.servers(self._settings)
             opened, hooked = self._open_with_hooks(params, as_copy)
         except Refused as refusal:
             raise AgentError(
@@ -150,7 +151,7 @@ class CodexConversation(SharingConversation):
         self._server.route(thread.id, self._inbox)
         try:
             if self._start:
-                codex_tools.check_functions_kept(self._settings, opened.get("path"))
+                tools.check_functions_kept(self._settings, opened.get("path"))
         except Unsupported:
             self._unload()
             raise
@@ -177,7 +178,7 @@ class CodexConversation(SharingConversation):
         if instructions:
             params |= {"developerInstructions": instructions}
         if start is None:
-            return self._call("thread/start", dynamicTools=codex_tools.functions(self._settings), **params)
+            return self._call("thread/start", dynamicTools=tools.functions(self._settings), **params)
         params |= {"threadId": start.conversation, "excludeTurns": True}
         try:
             if start.turn is None and not as_copy:

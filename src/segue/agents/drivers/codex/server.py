@@ -8,8 +8,8 @@ from concurrent.futures import Future
 from pathlib import Path
 
 from segue.agents.driver import Host, Settings
-from segue.agents.drivers import codex_hooks
-from segue.agents.drivers.codex_wire import CODEX, REFUSALS
+from segue.agents.drivers.codex import hooks
+from segue.agents.drivers.codex.wire import CODEX, REFUSALS
 from segue.agents.drivers.environment import environment
 from segue.agents.drivers.inbox import Inbox
 from segue.agents.drivers.jsonrpc import Peer
@@ -25,9 +25,9 @@ class Server:
 
     def __init__(self, settings: Settings, host: Host) -> None:
         self.env = environment(settings)
-        self.env |= codex_hooks.past_proxies(self.env)
+        self.env |= hooks.past_proxies(self.env)
         # Not in the first conversation's directory, which may be removed while others go on.
-        process = CODEX.start(settings, host, ["app-server", *codex_hooks.ARGUMENTS], cwd=Path.cwd(), env=self.env)
+        process = CODEX.start(settings, host, ["app-server", *hooks.ARGUMENTS], cwd=Path.cwd(), env=self.env)
         self.pipe = Pipe(process, CODEX.title)
         self.rpc = Peer(self.pipe)
         self.resets_at: float | None = None
@@ -39,7 +39,7 @@ class Server:
         self._inboxes: set[Inbox] = set()
         self._routes: dict[str, Inbox] = {}  # By the id of a thread, or of a turn.
         self._ended_because: str | None = None
-        self.hooks = codex_hooks.Hooks(self._on_message)
+        self.hooks = hooks.Hooks(self._on_message)
         self._hello: Future[Json] = self.rpc.call("initialize", _HELLO)
         self._hello.add_done_callback(lambda _: self.rpc.notify("initialized", {}))
         self.rpc.start(self._on_message, self._on_end)
@@ -77,9 +77,9 @@ class Server:
     def dismiss(self, message: Json) -> None:
         """Deal with a message that belongs to no turn of Segue's: refuse a request, and stop any work."""
         match message:
-            case {"method": codex_hooks.HOOK, "params": params}:
-                is_tool = params.get("hook_event_name") == codex_hooks.BEFORE_TOOL
-                self.hooks.reply(message, codex_hooks.denial("No turn is running.") if is_tool else {})
+            case {"method": hooks.HOOK, "params": params}:
+                is_tool = params.get("hook_event_name") == hooks.BEFORE_TOOL
+                self.hooks.reply(message, hooks.denial("No turn is running.") if is_tool else {})
             case {"id": _, "method": method}:
                 self.rpc.reply(message, REFUSALS.get(method))
             case {"method": "turn/started", "params": {"threadId": thread, "turn": {"id": turn}}}:

@@ -8,8 +8,9 @@ import uuid
 from pathlib import Path
 
 from segue.agents.driver import Answer, Observer, Position, Request, Settings, ToolCall
-from segue.agents.drivers import claude_tools, own_mcp
-from segue.agents.drivers.claude_wire import (
+from segue.agents.drivers import own_mcp
+from segue.agents.drivers.claude import tools
+from segue.agents.drivers.claude.wire import (
     BEFORE_MODEL,
     CLAUDE,
     Meter,
@@ -34,7 +35,7 @@ class ClaudeTurn(Turn):
         super().__init__(pipe, inbox, observer)
         self._session = session
         self._cwd = settings.cwd
-        self._functions = claude_tools.function_names(settings)
+        self._functions = tools.function_names(settings)
         self._places: dict[object, Path] = {}  # Where each tool call starts. Only its hook is told.
         self._request = request
         self._id = str(uuid.uuid4())
