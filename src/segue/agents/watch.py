@@ -73,9 +73,8 @@ class Watch:
         self._running.clear()
         with self._timing(conversation):
             answer = conversation.turn(request, self)
-        if isinstance(
-            self.live.ending, Stuck | TooManyToolCalls | Waiting
-        ):  # Whatever it said last, that is no success.
+        # Whatever it said last, that is no success.
+        if isinstance(self.live.ending, Stuck | TooManyToolCalls | Waiting):
             raise self.live.ending
         self._check_counted(answer.model)
         return answer

@@ -50,6 +50,8 @@ class Reply:
     text: str | None = None
     tool: str | None = None
     args: Json | str = ""
+    at_limit: bool = False
+    """The text ends because the model may write no more."""
 
 
 def parse(api: Api, body: Json) -> Request:
@@ -159,7 +161,8 @@ def _anthropic(request: Request, reply: Reply) -> tuple[Json, list[Json]]:
         "output_tokens": OUTPUT,
     }
     head = {"id": _id("msg"), "type": "message", "role": "assistant", "model": request.model}
-    stop = {"stop_reason": "tool_use" if reply.tool else "end_turn", "stop_sequence": None}
+    reason = "tool_use" if reply.tool else "max_tokens" if reply.at_limit else "end_turn"
+    stop = {"stop_reason": reason, "stop_sequence": None}
     opened: Json = {**head, "content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
     return {**head, **stop, "content": content, "usage": usage}, [
         {"type": "message_start", "message": opened},
@@ -204,10 +207,12 @@ def _responses(request: Request, reply: Reply) -> tuple[Json, list[Json]]:
     }
     head = {"id": _id("resp"), "object": "response", "created_at": int(time.time()), "model": request.model}
     whole = {**head, "status": "completed", "output": output, "usage": usage}
+    if reply.at_limit:
+        whole |= {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
     return whole, [
         {"type": "response.created", "response": {**head, "status": "in_progress", "output": []}},
         *events,
-        {"type": "response.completed", "response": whole},
+        {"type": f"response.{whole['status']}", "response": whole},
     ]
 
 
@@ -227,7 +232,7 @@ def _chat(request: Request, reply: Reply) -> tuple[Json, list[Json]]:
     }
     head = {"id": _id("chatcmpl"), "created": int(time.time()), "model": request.model}
     chunk = {**head, "object": "chat.completion.chunk"}
-    stop = {"index": 0, "finish_reason": "tool_calls" if reply.tool else "stop"}
+    stop = {"index": 0, "finish_reason": "tool_calls" if reply.tool else "length" if reply.at_limit else "stop"}
     return {**head, "object": "chat.completion", "choices": [{**stop, "message": message}], "usage": usage}, [
         *({**chunk, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in deltas),
         {**chunk, "choices": [{**stop, "delta": {}}], "usage": usage},
@@ -250,7 +255,7 @@ def _gemini(request: Request, reply: Reply) -> tuple[Json, list[Json]]:
         candidate = {"index": 0, "content": {"role": "model", "parts": parts}}
         if not last:
             return {"candidates": [candidate]}
-        stopped = candidate | {"finishReason": "STOP"}
+        stopped = candidate | {"finishReason": "MAX_TOKENS" if reply.at_limit else "STOP"}
         return {"candidates": [stopped], "usageMetadata": usage, "modelVersion": request.model}
 
     return piece(parts, last=True), [*(piece([part], last=False) for part in parts[:-1]), piece(parts[-1:], last=True)]

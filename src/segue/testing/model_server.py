@@ -7,14 +7,17 @@ The script travels in the prompt, so parallel, resumed and forked conversations 
 
 Step N answers the Nth model call since that prompt, later messages without a script included.
 
-    {"text": "hi"}                          an answer; "repeat": n makes it n times as long
+    {"text": "hi"}                          an answer; "repeat": n makes it n times as long, and with
+                                            "at_limit" it ends at the model's limit on output
     {"json": {...}}                         an answer that is this value
     {"shell": "echo hi"}                    the agent's own shell tool
     {"write": "/abs/path", "content": "x"}  the agent's own file tool
     {"tool": "name", "args": {...}}         any tool on offer whose name ends so
     {"status": 429}                         an HTTP error, with optional "retry_after", "message", "type",
                                             and "error" (more fields for its body)
-    {"drop": True}                          a connection cut in mid-stream
+    {"drop": True}                          a stream that is cut after its first event, or "after" a share of its
+                                            events, such as 0.5. It may first "hang" some seconds. With "clean",
+                                            it ends as a whole HTTP reply does, as behind a proxy
 
 A tool step may have "text" to say first, and any step may "sleep" some seconds. With "times": n, a
 failing step fails n times and then answers. Equal steps share that count; an "id" sets one apart.
@@ -108,7 +111,7 @@ def _reply(request: Request, step: Step) -> Reply:
     elif "write" in step:
         ways = _ways_to_write(request, step["write"], step.get("content", ""))
     else:
-        return Reply(step.get("text", "recovered") * step.get("repeat", 1))
+        return Reply(step.get("text", "recovered") * step.get("repeat", 1), at_limit=step.get("at_limit", False))
     for name, args in ways.items():
         if name in request.tools:
             return Reply(step.get("text"), name, args)
@@ -236,10 +239,14 @@ class _Handler(BaseHTTPRequestHandler):
         whole, events = render(request, _reply(request, step))
         if request.body.get("stream"):
             frames = [_frame(event) for event in events] + ["data: [DONE]\n\n"] * (request.api == "chat")
-            stream = frames[0] if failing else "".join(frames)
-            self._send(200, stream, {"content-type": "text/event-stream"}, cut=failing)
+            if failing:  # Never the last event.
+                frames = frames[: min(max(1, int(len(events) * step.get("after", 0))), len(events) - 1)]
+            cut = failing and not step.get("clean")
+            self._send(200, "".join(frames), {"content-type": "text/event-stream"}, cut=cut)
         else:
             self._send(200, json.dumps(whole), {"content-type": "application/json"}, cut=failing)
+        if failing:
+            self.server.closed.wait(step.get("hang", 0))
 
     def _refuse(self, step: Step) -> None:
         status = step["status"]

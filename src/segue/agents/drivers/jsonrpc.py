@@ -34,6 +34,8 @@ class Peer:
                     on_message(frame)
                 case {"id": int(id)} if id in self._waiting:
                     self._waiting.pop(id)(frame)
+                case {"params": _}:
+                    raise KeyError("method")
 
         self._pipe.start(on_frame, on_end)
 

@@ -10,6 +10,8 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
+from segue.agents.drivers.reading import reading
+from segue.agents.errors import AgentError
 from segue.workspace.process import Process
 
 Json = dict[str, Any]
@@ -65,11 +67,14 @@ class Pipe:
 
     def _read(self, on_frame: Callable[[Json], None], on_end: Callable[[str], None]) -> None:
         try:
-            while line := self._next_line():
-                if frame := _parse(line):
-                    on_frame(frame)
-                else:
-                    self._remember(line)
+            with reading(self._title):
+                while line := self._next_line():
+                    if frame := _parse(line):
+                        on_frame(frame)
+                    else:
+                        self._remember(line)
+        except AgentError as error:  # The frame that is lost may be a part of an answer.
+            self.end(str(error))
         finally:
             on_end(self._finish())
 
@@ -112,6 +117,6 @@ def _parse(line: bytes) -> Json | None:
     """None for a line that is no frame, such as a wrapper's banner."""
     try:
         frame = json.loads(line.decode(errors="replace"))
-    except (ValueError, RecursionError):
+    except json.JSONDecodeError:
         return None
     return frame if isinstance(frame, dict) else None

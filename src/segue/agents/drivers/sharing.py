@@ -1,13 +1,45 @@
-"""A conversation whose process may serve others too, and so outlive it."""
+"""A process that serves several conversations, and so may outlive each."""
 
 from __future__ import annotations
 
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Generic, Protocol, TypeVar
 
 from segue.agents.driver import Answer, Observer, Request
 from segue.agents.drivers.inbox import Inbox
+from segue.agents.drivers.reading import reading
 from segue.agents.drivers.turn import PATIENCE
+
+
+class _Server(Protocol):
+    @property
+    def alive(self) -> bool: ...
+
+    def close(self) -> None: ...
+
+
+S = TypeVar("S", bound=_Server)
+
+
+class Shared(Generic[S]):
+    """The process for equal settings. A dead one is replaced when it is next asked for."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._server: S | None = None
+
+    def get(self, start: Callable[[], S]) -> S:
+        with self._lock:
+            if self._server is None or not self._server.alive:
+                self._server = start()
+            return self._server
+
+    def close(self) -> None:
+        with self._lock:
+            if self._server:
+                self._server.close()
 
 
 class SharingConversation(ABC):
@@ -25,7 +57,7 @@ class SharingConversation(ABC):
 
     def turn(self, request: Request, observer: Observer) -> Answer:
         try:
-            with self._turning:
+            with self._turning, reading(self._title):
                 return self._take_turn(request, observer)
         finally:
             if self._closed:

@@ -10,12 +10,14 @@ from typing import ParamSpec
 from segue.agents.driver import Answer, Observer, ToolCall
 from segue.agents.drivers.inbox import Inbox
 from segue.agents.drivers.pipe import Json, Pipe
+from segue.agents.drivers.reading import optional_string, plausible
 from segue.agents.errors import AgentCrashed
+from segue.core.usage import Usage
 
 PATIENCE = 5.0
 """Seconds that an agent has to obey an interrupt, before its process is ended."""
 
-# Both agents ignore an interrupt that overtakes the start of its turn, so it is repeated.
+# An agent ignores an interrupt that overtakes the start of its turn, so it is repeated.
 _REPEAT_STOP = 0.25
 _LONGEST_RESULT = 8000
 
@@ -122,6 +124,9 @@ class Turn(ABC):
         except BaseException as error:
             self.give_up(error)
         return None
+
+    def spent(self, total: Usage, model: str | None) -> None:
+        self.tell(self.observer.spent, plausible(total), optional_string(model))
 
     def sent(self, frame: Json) -> None:
         self.tell(self.observer.frame, "out", frame)

@@ -12,6 +12,7 @@ from segue.agents.drivers.acp.session import Session
 from segue.agents.drivers.acp.turn import AcpTurn
 from segue.agents.drivers.inbox import Interrupted
 from segue.agents.drivers.pipe import Json
+from segue.agents.drivers.reading import reading, string
 from segue.agents.drivers.sharing import SharingConversation
 from segue.agents.drivers.turn import STOPPING
 from segue.agents.errors import AgentError, ConversationLost
@@ -109,9 +110,10 @@ class AcpConversation(SharingConversation):
     def _checkpoint(self, session: Session, abilities: wire.Abilities) -> str | None:
         """The protocol forks only at the head. So a copy made now, and never prompted, stands for this place."""
         if abilities.fork:
-            with suppress(AgentError):  # Without one, a fork starts from an earlier place and is told the rest.
+            # Without one, a fork starts from an earlier place and is told the rest.
+            with suppress(AgentError), reading(self._server.title):
                 params = {"sessionId": session.id, "cwd": str(self._settings.cwd), "mcpServers": []}
-                copy: str = self._server.call(self._inbox, "session/fork", params, _CHECKPOINT_SECONDS)["sessionId"]
+                copy = string(self._server.call(self._inbox, "session/fork", params, _CHECKPOINT_SECONDS)["sessionId"])
                 if abilities.close:
                     self._server.rpc.request("session/close", {"sessionId": copy})
                 return copy

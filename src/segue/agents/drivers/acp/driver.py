@@ -11,9 +11,11 @@ from segue.agents.drivers.acp.conversation import AcpConversation
 from segue.agents.drivers.acp.dialect import Dialect
 from segue.agents.drivers.acp.gemini import GeminiDialect
 from segue.agents.drivers.acp.opencode import OpencodeDialect
-from segue.agents.drivers.acp.server import Server, SharedServer
+from segue.agents.drivers.acp.server import Server
 from segue.agents.drivers.acp.session import Session
 from segue.agents.drivers.program import CHECK_SECONDS
+from segue.agents.drivers.reading import reading
+from segue.agents.drivers.sharing import Shared
 from segue.agents.errors import AgentError, Unsupported
 
 
@@ -31,7 +33,7 @@ class Acp:
         try:
             self.dialect.check(settings)
             health = replace(health, path=self.dialect.program.find(settings))
-            with closing(Server(self.dialect(settings), host)) as server:
+            with closing(Server(self.dialect(settings), host)) as server, reading(server.title):
                 inbox = server.join()
                 health = replace(health, version=server.abilities(inbox, CHECK_SECONDS).version)
                 # Only a session shows whether there is a login.
@@ -52,7 +54,7 @@ class Acp:
         if settings.functions or settings.servers:  # An agent may show one session's MCP servers to the others.
             return AcpConversation(start_server(), settings, host, start, owns_server=True)
         key = (self.dialect, settings.command, frozenset(dict(settings.env).items()), self.dialect.fixed(settings))
-        server = host.shared(key, SharedServer).get(start_server)
+        server = host.shared(key, Shared[Server]).get(start_server)
         return AcpConversation(server, settings, host, start, owns_server=False)
 
 

@@ -16,7 +16,7 @@ from segue.agents.drivers.acp.dialect import Dialect
 from segue.agents.drivers.acp.gemini_rules import may_restrict_tools
 from segue.agents.drivers.acp.gemini_trust import home_of, trust_for_tools
 from segue.agents.drivers.acp.tools import Tool, mcp_name
-from segue.agents.drivers.acp.usage import Meter
+from segue.agents.drivers.acp.usage import STREAM_ENDED, Meter
 from segue.agents.drivers.acp.wire import Retry
 from segue.agents.drivers.environment import environment
 from segue.agents.drivers.pipe import Json
@@ -100,6 +100,12 @@ class _GeminiMeter(Meter):
     def __init__(self, cost: float | None) -> None:
         super().__init__(cost)
         self._unsplit = self._this_prompt = 0
+        self._call_is_whole = False
+
+    @property
+    def cut_off(self) -> str | None:
+        # It gives a model call's sum only if the stream has said why it ended.
+        return None if self._call_is_whole else STREAM_ENDED
 
     @property
     def total(self) -> Usage:
@@ -111,6 +117,9 @@ class _GeminiMeter(Meter):
         match frame:
             case {"params": {"update": {"sessionUpdate": "usage_update", "used": int(tokens)}}}:
                 self._this_prompt += tokens
+                self._call_is_whole = True
+            case {"params": {"update": {"sessionUpdate": "agent_message_chunk" | "tool_call" | "tool_call_update"}}}:
+                self._call_is_whole = False
             case {"result": {"usage": dict(), "_meta": {"quota": {"model_usage": [*_, {"model": str(model)}]}}}}:
                 self.model, self._this_prompt = model, 0
             case {"result": _} | {"error": _}:

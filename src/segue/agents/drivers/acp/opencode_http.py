@@ -16,7 +16,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from segue.agents.drivers.acp import wire
-from segue.agents.drivers.acp.usage import Meter
+from segue.agents.drivers.acp.usage import STREAM_ENDED, Meter
 from segue.agents.drivers.pipe import Json
 from segue.core.usage import Usage
 
@@ -82,6 +82,20 @@ class OpencodeMeter(Meter):
         self._listener, self._session, self._cwd = listener, session, cwd
         self._since_ms = int(time.time() * 1000)
         self._calls: dict[str, Usage] = {}
+        self._finishes: dict[str, str | None] = {}  # Why each model call ended. Their ids sort by time.
+        self._spoke: set[str] = set()
+
+    @property
+    def cut_off(self) -> str | None:
+        """After a stream that just stops, it calls the model again, which may then write only the rest."""
+        for id, finish in sorted(self._finishes.items(), reverse=True):
+            if finish == "tool-calls":
+                break
+            if finish == "length":
+                return "the answer was cut off at the model's limit"
+            if finish == "unknown" and id in self._spoke:
+                return STREAM_ENDED
+        return None
 
     @property
     def total(self) -> Usage:
@@ -92,6 +106,8 @@ class OpencodeMeter(Meter):
         match frame:
             case {"method": method, "params": {"message": dict(message)}} if method == EVENT:
                 self._count(message)
+            case {"params": {"update": {"sessionUpdate": "agent_message_chunk", "messageId": str(id)}}}:
+                self._spoke.add(id)
             case {"result": _} | {"error": _}:
                 self._catch_up(_RECENT)
             case {"method": wire.PERMISSION}:  # The budget decides here whether another model call follows.
@@ -112,6 +128,7 @@ class OpencodeMeter(Meter):
         match message:
             case {"error": {"data": {"statusCode": int(status)}}}:
                 self.status = status
+        self._finishes[message["id"]] = message.get("finish")
         tokens, cache = message["tokens"], message["tokens"]["cache"]
         output = tokens["output"] + tokens["reasoning"]
         used = Usage(tokens["input"], output, cache["read"], cache["write"], message["cost"] or None)

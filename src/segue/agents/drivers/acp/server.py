@@ -105,6 +105,8 @@ class Server:
                 if inboxes:
                     inboxes[-1].put(message)
                     return
+            case {"method": "session/update"}:
+                raise KeyError("sessionId")
         self.dismiss(message)
 
     def _on_end(self, because: str) -> None:
@@ -113,22 +115,3 @@ class Server:
             for inbox in self._sessions:
                 inbox.end(because)
         shutil.rmtree(self._scratch, ignore_errors=True)
-
-
-class SharedServer:
-    """The server for equal settings. A dead one is replaced when it is next asked for."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._server: Server | None = None
-
-    def get(self, start: Callable[[], Server]) -> Server:
-        with self._lock:
-            if self._server is None or not self._server.alive:
-                self._server = start()
-            return self._server
-
-    def close(self) -> None:
-        with self._lock:
-            if self._server:
-                self._server.close()

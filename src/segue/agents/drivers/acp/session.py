@@ -5,13 +5,14 @@ from __future__ import annotations
 from segue.agents.drivers.acp.server import Server
 from segue.agents.drivers.inbox import Inbox
 from segue.agents.drivers.pipe import Json
+from segue.agents.drivers.reading import optional_string, string
 from segue.agents.errors import AgentError, Unsupported
 
 
 class Session:
     def __init__(self, server: Server, inbox: Inbox, id: str, opened: Json) -> None:
         """`opened` is the reply that began, loaded or forked it."""
-        self.id = id
+        self.id = string(id)
         self.cost: float | None = None
         """The agent's running total, once that is known."""
         self._server, self._inbox = server, inbox
@@ -19,7 +20,7 @@ class Session:
         # The protocol has had two ways to choose a model, and agents of both kinds are about.
         options = [option for option in opened.get("configOptions") or () if option.get("category") == "model"]
         self._model_option: str | None = options[0]["id"] if options else None
-        self.model: str | None = (
+        self.model = optional_string(
             options[0].get("currentValue") if options else (opened.get("models") or {}).get("currentModelId")
         )
         self.default_model = self.model

@@ -14,6 +14,7 @@ from segue.agents.drivers.acp.tools import Tool
 from segue.agents.drivers.inbox import Inbox, Interrupted
 from segue.agents.drivers.limits import is_limit_notice, limit_reached
 from segue.agents.drivers.pipe import Json
+from segue.agents.drivers.reading import optional_string, string
 from segue.agents.drivers.turn import Turn
 from segue.agents.errors import AgentError
 from segue.core.usage import Usage
@@ -52,7 +53,7 @@ class AcpTurn(Turn):
         self._untold: list[str] = []
         self._tokens_at_last_result = 0
         self._messages: list[str] = []
-        self._message_id: object = None
+        self._message_id: str | None = None
         self._speaking = self._stopped = False
 
     def begin(self) -> None:
@@ -73,8 +74,8 @@ class AcpTurn(Turn):
         if retry := self._dialect.retry(frame):
             self._on_retry(retry)
         match frame:
-            case {"method": "session/update", "params": {"update": dict(update)}}:
-                self._on_update(update)
+            case {"method": "session/update"}:
+                self._on_update(frame["params"]["update"])
             case {"method": wire.PERMISSION, "id": _, "params": {"toolCall": {"toolCallId": str()}}}:
                 self._questions.append(frame)
             case {"method": method, "params": params} if method == CALL and self._functions:
@@ -99,6 +100,8 @@ class AcpTurn(Turn):
             raise AgentError(f"{title} did not finish the turn: {_CUT_SHORT.get(str(reason), reason)}.")
         if self._messages and not self._reported.tokens and is_limit_notice(self._messages[-1]):
             raise limit_reached(title, self._messages[-1])
+        if cause := self._meter.cut_off:
+            raise AgentError(f"{title} did not finish the turn: {cause}. Resume the run to try again.")
         return Answer(self._messages, self._meter.model or self._model)
 
     # Prompts
@@ -131,7 +134,7 @@ class AcpTurn(Turn):
         self._session.cost = self._meter.cost
         if (total := self._meter.total) != self._reported and (total.tokens or total.usd):
             self._reported = total
-            self.tell(self.observer.spent, total, self._meter.model or self._model)
+            self.spent(total, self._meter.model or self._model)
 
     def _on_retry(self, retry: wire.Retry) -> None:
         if limit := retry.limit(self._server.title):
@@ -145,21 +148,28 @@ class AcpTurn(Turn):
     # Updates
 
     def _on_update(self, update: Json) -> None:
-        match update:
-            case {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": str(text)}} if text:
-                if not self._speaking or update.get("messageId") != self._message_id:
-                    self._messages.append("")
-                self._speaking, self._message_id = True, update.get("messageId")
-                self._messages[-1] += text
-                self.tell(self.observer.text, text)
-            case {"sessionUpdate": "tool_call" | "tool_call_update", "toolCallId": str(id)}:
-                if update["sessionUpdate"] == "tool_call":
+        match kind := string(update["sessionUpdate"]):
+            case "agent_message_chunk" if string(update["content"]["type"]) == "text":
+                self._on_text(string(update["content"]["text"]), optional_string(update.get("messageId")))
+            case "tool_call" | "tool_call_update":
+                id = string(update["toolCallId"])
+                if kind == "tool_call":
                     self._speaking = False
                     if id in self._calls and self._calls[id].finished:  # Some models number each reply's calls anew.
                         del self._calls[id]
                 if not (tool := self._tool(id)).finished:
                     tool.update(update)
                     self._on_tool(tool)
+
+    def _on_text(self, text: str, message: str | None) -> None:
+        if not text:
+            return
+        # An id is optional for each piece, so only two that differ part one message from the next.
+        if not self._speaking or (message and self._message_id and message != self._message_id):
+            self._messages.append("")
+        self._speaking, self._message_id = True, message
+        self._messages[-1] += text
+        self.tell(self.observer.text, text)
 
     def _tool(self, id: str) -> Tool:
         return self._calls.setdefault(id, Tool(id))

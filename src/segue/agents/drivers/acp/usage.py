@@ -7,6 +7,8 @@ from dataclasses import replace
 from segue.agents.drivers.pipe import Json
 from segue.core.usage import Usage
 
+STREAM_ENDED = "its model's stream ended before the answer was whole"
+
 
 class Meter:
     """Tokens come with the end of each prompt. Dollars, if at all, come as a running total for the session."""
@@ -25,6 +27,11 @@ class Meter:
     def total(self) -> Usage:
         spent = None if self.cost is None or self._cost_before is None else round(self.cost - self._cost_before, 10)
         return replace(self._tokens, usd=spent or None)  # An agent says 0 for a model whose price it lacks.
+
+    @property
+    def cut_off(self) -> str | None:
+        """Why the answer is not whole, where an agent calls the turn finished and only its accounts show otherwise."""
+        return None
 
     def hear(self, frame: Json) -> None:
         match frame:

@@ -121,9 +121,8 @@ class _Turn:
 
     def _ask(self, prompt: UserPromptPart) -> ModelResponse:
         history = self.history
-        if (
-            history.messages[0].parts[0] is not prompt or len(history.messages) > 1
-        ):  # Otherwise there is nothing to summarise.
+        has_a_past = history.messages[0].parts[0] is not prompt or len(history.messages) > 1
+        if has_a_past:
             if not is_crowded(history.messages, self.window):
                 with suppress(TooLong):
                     return self.client.ask(history.messages, self.parameters, history.add)

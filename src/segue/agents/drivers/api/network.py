@@ -48,6 +48,7 @@ def _anthropic(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:
 
 def _openai(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:
     from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel, OpenAIResponsesModelSettings
+    from pydantic_ai.profiles.openai import OpenAIModelProfile
     from pydantic_ai.providers.deepseek import DeepSeekProvider
     from pydantic_ai.providers.ollama import OllamaProvider
     from pydantic_ai.providers.openai import OpenAIProvider
@@ -58,4 +59,6 @@ def _openai(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:
     if endpoint.provider == "openai":  # The journal holds the conversation, so the provider need not.
         settings = OpenAIResponsesModelSettings(openai_store=False)
         return OpenAIResponsesModel(endpoint.model, provider=provider, settings=settings)
-    return OpenAIChatModel(endpoint.model, provider=provider)
+    # By default, a stream that just stops would pass for a whole answer.
+    profile = OpenAIModelProfile(openai_chat_streaming_requires_finish_reason=True)
+    return OpenAIChatModel(endpoint.model, provider=provider, profile=profile)

@@ -18,6 +18,7 @@ from segue.agents.drivers.environment import environment
 from segue.agents.drivers.inbox import Inbox
 from segue.agents.drivers.pipe import Json, Pipe
 from segue.agents.drivers.program import version_in
+from segue.agents.drivers.reading import optional_string, reading
 from segue.agents.errors import AgentCrashed, AgentError, AgentMissing, ConversationLost
 
 _ARGUMENTS = [
@@ -107,6 +108,7 @@ class ClaudeConversation:
     def pid(self) -> int:
         return self._pipe.pid
 
+    @reading(CLAUDE.title)
     def turn(self, request: Request, observer: Observer) -> Answer:
         attachments.check(request.files, CLAUDE.title, (*attachments.IMAGES, attachments.PDF))
         self._await_start()
@@ -165,7 +167,7 @@ class ClaudeConversation:
         """The model's full name, where the one asked for may be an alias or the default."""
         self._in_force = self._in_force or self._call("get_settings")
         applied: Json = self._inbox.wait(self._in_force).get("applied") or {}
-        return applied.get("model") or self._model
+        return optional_string(applied.get("model")) or self._model
 
     def _default_model(self) -> str | None:
         """Setting no model gives Claude Code's built-in default, which passes over the user's."""

@@ -23,6 +23,7 @@ from segue.agents.drivers.claude.wire import (
 from segue.agents.drivers.inbox import Inbox, Interrupted
 from segue.agents.drivers.limits import BRIEF_SECONDS, is_limit_notice, limit_reached
 from segue.agents.drivers.pipe import Json, Pipe
+from segue.agents.drivers.reading import optional_string
 from segue.agents.drivers.turn import Turn
 from segue.agents.errors import AgentError
 from segue.core.usage import Usage
@@ -45,6 +46,7 @@ class ClaudeTurn(Turn):
         self._messages: dict[str, str] = {}
         self._streaming = ""  # The id of the message that deltas now belong to.
         self._streamed: set[str] = set()
+        self._cut_off: str | None = None  # The id of a message that reached the limit on output.
         self._last_said: Json = {}
         self._last_line: str | None = None
         self._refused_logins = 0
@@ -100,7 +102,10 @@ class ClaudeTurn(Turn):
         if failed or (free and not last):
             cause = said or "it gave no reason"
             raise AgentError(f"Claude Code did not finish the turn: {cause}\nResume the run to try again.")
-        return Answer(list(self._messages.values()), self._model)
+        messages = list(self._messages.values())
+        if isinstance(stated := result.get("result"), str) and stated.strip() not in "".join(messages[-1:]):
+            messages.append(stated)  # Or an earlier message would pass for the last.
+        return Answer(messages, optional_string(self._model))
 
     def _on_stream(self, event: Json) -> None:
         match event:
@@ -113,6 +118,7 @@ class ClaudeTurn(Turn):
                 self.tell(self.observer.text, text)
             case {"type": "message_delta", "usage": usage}:
                 self._count(self._streaming, usage)
+                self._cut_off = self._streaming if event["delta"].get("stop_reason") == "max_tokens" else None
 
     def _on_assistant(self, frame: Json, own: bool) -> None:
         """A message comes as one such frame for each of its blocks."""
@@ -128,7 +134,9 @@ class ClaudeTurn(Turn):
             self._refused_logins = 0
             self._model = message.get("model") or self._model
         if own and (text := _text(message)):
-            self._messages[id] = self._messages.get(id, "") + text
+            # Claude Code has the model go on from where the limit cut it off, so the two are one message.
+            begun = self._messages.pop(self._cut_off or id, "") + self._messages.pop(id, "")
+            self._messages[id] = begun + text
             if id not in self._streamed:
                 self.tell(self.observer.text, text)
         self._count(id, message.get("usage"))
@@ -215,7 +223,7 @@ class ClaudeTurn(Turn):
             self._last_said = {}
             return
         self._result = result
-        self.tell(self.observer.moved, Position(self._session, self._last_line))
+        self.tell(self.observer.moved, Position(self._session, optional_string(self._last_line)))
 
     def _count(self, message_id: str, usage: object) -> None:
         if isinstance(usage, dict):
@@ -226,7 +234,7 @@ class ClaudeTurn(Turn):
         total = self._meter.total
         if total.tokens and total != self._reported:
             self._reported = total
-            self.tell(self.observer.spent, total, self._model)
+            self.spent(total, self._model)
 
     def _send(self, frame: Json) -> None:
         self.pipe.send(frame)

@@ -11,13 +11,14 @@ from segue.agents.drivers import attachments, own_mcp
 from segue.agents.drivers.codex import tools
 from segue.agents.drivers.codex.access import Permissions
 from segue.agents.drivers.codex.leftovers import Leftovers
-from segue.agents.drivers.codex.server import Server, SharedServer
+from segue.agents.drivers.codex.server import Server
 from segue.agents.drivers.codex.turn import CodexTurn, Thread
 from segue.agents.drivers.codex.wire import CODEX, MAX_PROMPT_CHARACTERS
 from segue.agents.drivers.jsonrpc import Refused
 from segue.agents.drivers.pipe import Json
 from segue.agents.drivers.program import CHECK_SECONDS, version_in
-from segue.agents.drivers.sharing import SharingConversation
+from segue.agents.drivers.reading import optional_string, reading, string
+from segue.agents.drivers.sharing import Shared, SharingConversation
 from segue.agents.errors import AgentError, ConversationLost, Unsupported
 
 _NO_HOOKS = (
@@ -41,7 +42,7 @@ class Codex:
             health = replace(health, path=CODEX.find(settings))
             health = replace(health, version=version_in(CODEX.output(settings, host, "--version")))
             CODEX.require(health.version)
-            with closing(Server(settings, host)) as server:
+            with closing(Server(settings, host)) as server, reading(CODEX.title):
                 return replace(health, pays=_payer(server, settings), usable=True)
         except AgentError as error:
             return replace(health, advice=str(error))
@@ -51,7 +52,8 @@ class Codex:
         if not settings.cwd.is_dir():  # Codex would take the turn all the same, and fail every command.
             raise AgentError(f"Codex cannot work in {settings.cwd}: there is no such directory.")
         key = ("codex", settings.command, frozenset(dict(settings.env).items()))
-        return CodexConversation(host.shared(key, SharedServer).get(settings, host), settings, start)
+        server = host.shared(key, Shared[Server]).get(lambda: Server(settings, host))
+        return CodexConversation(server, settings, start)
 
     def terminal(self, settings: Settings, host: Host, at: Position) -> list[str]:
         """`codex fork` knows only a thread's head, so the app-server makes the fork."""
@@ -137,7 +139,7 @@ class CodexConversation(SharingConversation):
         try:
             config = self._call("config/read", cwd=str(cwd)).get("config", {})
             # A model holds until another is named, even across a resume. So the default needs its name.
-            default_model = config.get("model") or self._built_in_model()
+            default_model = optional_string(config.get("model") or self._built_in_model())
             permissions = Permissions(config, self._server.env)
             params: Json = {"cwd": str(cwd), "model": model or default_model, **permissions.for_thread()}
             params["config"] |= self._keep_path() | {"web_search": "live" if self._settings.web_search else "disabled"}
@@ -147,7 +149,7 @@ class CodexConversation(SharingConversation):
             raise AgentError(
                 f"Codex could not open a conversation: {refusal}\nCheck its settings with: segue doctor"
             ) from None
-        thread = self._thread = Thread(opened["id"], cwd, default_model, permissions, hooked)
+        thread = self._thread = Thread(string(opened["id"]), cwd, default_model, permissions, hooked)
         self._server.route(thread.id, self._inbox)
         try:
             if self._start:

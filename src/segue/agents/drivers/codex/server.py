@@ -120,25 +120,6 @@ class Server:
         self.hooks.close()
 
 
-class SharedServer:
-    """The server for one command and environment. A dead one is replaced when it is next asked for."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._server: Server | None = None
-
-    def get(self, settings: Settings, host: Host) -> Server:
-        with self._lock:
-            if self._server is None or not self._server.alive:
-                self._server = Server(settings, host)
-            return self._server
-
-    def close(self) -> None:
-        with self._lock:
-            if self._server:
-                self._server.close()
-
-
 def _reset_time(limits: Json) -> float | None:
     windows = [limits.get(name) or {} for name in ("primary", "secondary")]
     resets = [window.get("resetsAt") or 0 for window in windows if window.get("usedPercent", 0) >= 100]

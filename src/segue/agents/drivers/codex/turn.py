@@ -14,7 +14,7 @@ from segue.agents.drivers.inbox import Inbox, Interrupted
 from segue.agents.drivers.limits import BRIEF_SECONDS, is_limit_notice, limit_reached
 from segue.agents.drivers.pipe import Json
 from segue.agents.drivers.turn import Turn
-from segue.agents.errors import LimitReached, NotLoggedIn
+from segue.agents.errors import AgentError, LimitReached, NotLoggedIn
 from segue.core.usage import Usage
 
 _SECONDS_FOR_USAGE = 1.0
@@ -61,6 +61,7 @@ class CodexTurn(Turn):
         self._cleaning: set[int] = set()
         self._messages: list[str] = []
         self._streamed: set[str] = set()
+        self._unfinished: str | None = None  # The id of the newest message, until all of it has come.
         self._used = Usage(usd=None)
         # At a limit, Codex repeats the figures of the call before. With no earlier total to tell that by,
         # they are held back until something shows that the model did answer.
@@ -124,6 +125,8 @@ class CodexTurn(Turn):
             raise Interrupted
         if self._outcome.get("status") != "completed":
             raise wire.failure(self._outcome.get("error") or {}, self._server.resets_at)
+        if self._unfinished:
+            raise AgentError("Codex ended the turn in the middle of a message. Resume the run to try again.")
         if self._messages and not self._used.tokens and is_limit_notice(self._messages[-1]):
             raise limit_reached(wire.CODEX.title, self._messages[-1], self._server.resets_at)
         return Answer(self._messages, self._model)
@@ -231,6 +234,8 @@ class CodexTurn(Turn):
         self._promised.pop(item["id"], None)
         if item.get("type") != "userMessage":
             self._model_answered()
+        if item.get("type") == "agentMessage" and thread == self._thread.id:
+            self._unfinished = item["id"]
         if item.get("type") == "commandExecution":
             self._ran_commands.add(thread)
         # An item comes from the source "agent" while Codex is still asking whether to run it.
@@ -244,8 +249,9 @@ class CodexTurn(Turn):
         self._refused_logins = 0
         self.tool_ended(item["id"], wire.tool_result(item))
         match item:
-            case {"type": "agentMessage", "text": str(text)} if own and text:
-                self._messages.append(text)
+            case {"type": "agentMessage", "text": str(text)} if own:
+                self._unfinished = None
+                self._messages += [text] if text else []
                 if item["id"] not in self._streamed:
                     self.tell(self.observer.text, text)
             case {"type": "contextCompaction"} if own:
@@ -268,9 +274,10 @@ class CodexTurn(Turn):
 
     def _report_usage(self) -> None:
         if self._usage_is_sure and self._used.tokens:
-            self.tell(self.observer.spent, self._used, self._model)
+            self.spent(self._used, self._model)
 
     def _on_retry(self, error: Json) -> None:
+        self._unfinished = None  # The model starts afresh.
         self.tell(self.observer.notice, f"Codex is trying its model again ({error.get('message')}).")
         if isinstance(cause := wire.failure(error, self._server.resets_at), LimitReached):
             # Codex does not say how long it means to wait.
