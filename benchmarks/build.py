@@ -1,11 +1,8 @@
-"""Measures `segue build` on eight independent tasks, side by side and one after another, and prints Markdown.
-
-    .venv/bin/python benchmarks/build.py [--agent NAME] [--seconds N] [--runs N]
+"""`segue build` on eight independent tasks, side by side and one after another.
 
 The agent program, git and pytest are real. The model is scripted, and takes a fixed time for each turn.
 """
 
-import argparse
 import json
 import re
 import statistics
@@ -14,7 +11,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-import tables
+from harness import Options, tables
+from harness.tables import Pieces
 
 from segue.testing import isolated, serve
 from segue.testing.model_server import Brain, Request, Step
@@ -40,7 +38,7 @@ def model(seconds: float) -> Brain:
     return brain
 
 
-def measure(agent: str, seconds: float, limit: int) -> dict[str, float]:
+def read(agent: str, seconds: float, limit: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as root, serve(brain=model(seconds)) as server:
         (project := Path(root, "project")).mkdir()
         (project / "test_first.py").write_text("def test_it():\n    assert 1 + 1 == 2\n")
@@ -58,15 +56,15 @@ def measure(agent: str, seconds: float, limit: int) -> dict[str, float]:
     return {"tasks": took["graph_done"], "all": took["run_done"], "edit": edit["ts"] - events[0]["ts"], "turns": turns}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--agent", default="codex")
-    parser.add_argument("--seconds", type=float, default=5)
-    parser.add_argument("--runs", type=int, default=3)
-    given = parser.parse_args()
+def measure(options: Options) -> Pieces:
+    seconds, runs = (0.2, 1) if options.quick else (5, 3)
+    return (compare(agent, seconds, runs) for agent in options.agents)
+
+
+def compare(agent: str, seconds: float, runs: int) -> str:
     rows = {}
     for limit in (1, 8):
-        readings = [measure(given.agent, given.seconds, limit) for _ in range(given.runs)]
+        readings = [read(agent, seconds, limit) for _ in range(runs)]
         rows[limit] = {key: statistics.median(each[key] for each in readings) for key in readings[0]}
     head = ["At once", "The tasks", "Sooner", "The whole build", "First edit", "Turns before it"]
     lines = [
@@ -80,8 +78,4 @@ def main() -> None:
         ]
         for limit, row in rows.items()
     ]
-    print(tables.table(f"Eight tasks on {given.agent}, {given.seconds:g} s a turn", head, lines))
-
-
-if __name__ == "__main__":
-    main()
+    return tables.table(f"Eight tasks on {agent}, {seconds:g} s a turn", head, lines)

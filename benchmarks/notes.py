@@ -1,11 +1,8 @@
-"""Measures recall from many notes beside the time that `segue --help` takes, and prints Markdown. Linux only.
-
-    .venv/bin/python benchmarks/notes.py [--notes N] [--runs N]
+"""Recall from many notes, beside the time that `segue --help` takes.
 
 The notes are generated, with words as unevenly common as in real text. Each reading is a process of its own.
 """
 
-import argparse
 import itertools
 import os
 import random
@@ -13,12 +10,13 @@ import statistics
 import string
 import subprocess
 import sys
-import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
 
-import tables
+from harness import Options, tables
+from harness.processes import new_folder
+from harness.tables import Goal, Pieces
 
 RECALL = """
 import sys, time
@@ -49,7 +47,7 @@ class Writer:
         return f"---\ntitle: {self.text(8)}\nscope: ci\ntags: [{self.text(1)}]\n---\n\n{self.text(60)}\n"
 
 
-def measure(project: Path, count: int, runs: int) -> dict[str, list[float]]:
+def read(project: Path, count: int, runs: int) -> dict[str, list[float]]:
     writer, lessons = Writer(), project / ".segue/notes/lessons"
     lessons.mkdir(parents=True)
     for number in range(count):
@@ -85,22 +83,16 @@ def measure(project: Path, count: int, runs: int) -> dict[str, list[float]]:
     return timings
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--notes", type=int, default=10_000)
-    parser.add_argument("--runs", type=int, default=9)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        print(tables.machine(tables.file_system(folder), ["segue", "PyYAML"]), end="\n\n")
-        timings = measure(Path(folder), options.notes, options.runs)
+def measure(options: Options) -> Pieces:
+    count, runs = (200, 1) if options.quick else (10_000, 9)
+    with new_folder() as folder:
+        timings = read(folder, count, runs)
     start_up = statistics.median(timings["`segue --help`"])
     lines = []
     for work, values in timings.items():
         median, spread = statistics.median(values), f"{min(values) * 1e3:,.0f} to {max(values) * 1e3:,.0f} ms"
         lines.append([work, f"{median * 1e3:,.0f} ms", spread, len(values), f"{median / start_up:.2f}x"])
     head = ["Work", "Median", "Range", "Runs", "This ÷ `segue --help`"]
-    print(tables.table(f"Recall from {options.notes:,} notes", head, lines))
-
-
-if __name__ == "__main__":
-    main()
+    yield tables.table(f"Recall from {count:,} notes", head, lines)
+    first = statistics.median(timings["Warm, 8 words: a process's first, imports included"])
+    yield Goal("A process's first recall: over `segue --help`", [first / start_up], at_most=1)

@@ -1,11 +1,8 @@
-"""Measures runs on Temporal workers, all on this machine, and prints Markdown. Linux only.
-
-    .venv/bin/python benchmarks/workers.py [--seconds N] [--items N]
+"""Runs on Temporal workers, all on this machine.
 
 The server, the workers, git and Codex are real. The model is scripted, and takes a fixed time for each turn.
 """
 
-import argparse
 import contextlib
 import json
 import os
@@ -21,7 +18,9 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-import tables
+from harness import Options, tables
+from harness.processes import require
+from harness.tables import Pieces
 
 from segue.testing import isolated, serve
 from segue.testing.model_server import ModelServer
@@ -106,7 +105,7 @@ class Lab:
         return psutil.Process(process.pid)
 
 
-def measure(lab: Lab, items: int, seconds: float) -> Iterator[str]:
+def compare(lab: Lab, items: int, seconds: float) -> Iterator[str]:
     lab.hire(1)
     here, there = lab.run(1, 0, 30, remote=False), lab.run(1, 0, 30)
     lines = [["On this machine", f"{here['turn']:.0f} ms"], ["On a worker", f"{there['turn']:.0f} ms"]]
@@ -134,18 +133,12 @@ def measure(lab: Lab, items: int, seconds: float) -> Iterator[str]:
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=10)
-    parser.add_argument("--items", type=int, default=24)
-    given = parser.parse_args()
+def measure(options: Options) -> Pieces:
+    require(TEMPORAL, "It needs `temporal` on PATH.")
+    items, seconds = (4, 1) if options.quick else (24, 10)
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as root,
         serve() as model,
         contextlib.ExitStack() as stack,
     ):
-        print("\n\n".join(measure(Lab(Path(root), model, stack), given.items, given.seconds)))
-
-
-if __name__ == "__main__":
-    main()
+        yield from compare(Lab(Path(root), model, stack), items, seconds)

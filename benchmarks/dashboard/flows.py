@@ -1,6 +1,6 @@
-"""The flows that dashboard.py watches. Each waits for the file `go`, and returns the seconds that it then took.
+"""The flows that the pages watch. Each waits for the file `go`, and returns the seconds that it then took.
 
-dashboard_flows.py FLOW ID [NUMBER]
+flows.py FLOW ID [NUMBER]
 """
 
 import os

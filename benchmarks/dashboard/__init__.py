@@ -1,11 +1,8 @@
-"""Measures the dashboard in the Chromium on PATH, and prints Markdown. Linux only.
-
-    .venv/bin/python benchmarks/dashboard.py [--runs N] [--only opening|scrolling|latency|viewers]
+"""The dashboard in the Chromium on PATH.
 
 The server, the runs and the browser are real, and share this machine. Contenders take turns.
 """
 
-import argparse
 import contextlib
 import itertools
 import os
@@ -24,10 +21,12 @@ from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
 import psutil
-import tables
+from harness import Options, tables
+from harness.processes import require
+from harness.tables import Pieces
 from playwright.sync_api import Browser, Page, expect, sync_playwright
 
-FLOWS = Path(__file__).with_name("dashboard_flows.py")
+FLOWS = Path(__file__).with_name("flows.py")
 OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 SHOWN = """selector => new Promise(resolve => {
     const look = () => document.querySelector(selector)
@@ -212,20 +211,11 @@ def _verdict(measured: str, goal: str, met: bool) -> str:
     return f"{measured} ({goal}: {'met' if met else '**not met**'})"
 
 
-def main() -> None:
-    parts = {each.__name__: each for each in (opening, scrolling, latency, viewers)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--runs", type=int, default=5)
-    parser.add_argument("--only", choices=parts, action="append")
-    options = parser.parse_args()
-    program = shutil.which("chromium") or sys.exit("This needs `chromium` on PATH.")
+def measure(options: Options) -> Pieces:
+    require(program := shutil.which("chromium"), "It needs `chromium` on PATH.")
+    parts, runs = ((scrolling, latency), 1) if options.quick else ((opening, scrolling, latency, viewers), 5)
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=OFFLINE)
-        print(tables.machine(tables.file_system(folder), ["segue", "starlette", "uvicorn"]))
-        print(f"Chromium {browser.version}, headless and with no GPU.", end="\n\n", flush=True)
-        lines = [line for name in options.only or parts for line in parts[name](browser, Path(folder), options.runs)]
-    print(tables.table("The dashboard", ["Work", "Median", "Range", "Readings", "Against the goal"], lines))
-
-
-if __name__ == "__main__":
-    main()
+        title = f"The dashboard, in Chromium {browser.version}, headless and with no GPU"
+        lines = [line for part in parts for line in part(browser, Path(folder), runs)]
+    yield tables.table(title, ["Work", "Median", "Range", "Readings", "Against the goal"], lines)

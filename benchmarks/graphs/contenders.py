@@ -1,7 +1,7 @@
-"""One reading for `graphs.py`, taken in the current folder and printed as JSON.
+"""One reading of a graph, taken in the current folder and printed as JSON.
 
-python graphs_contenders.py race LIBRARY FORM COUNT SEED
-python graphs_contenders.py size wide|deep COUNT
+python contenders.py race LIBRARY FORM COUNT SEED
+python contenders.py size wide|deep COUNT
 """
 
 import asyncio
@@ -15,7 +15,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
-from graphs_work import Node, check, critical_path, random_graph, work, work_async
+from nodes import Node, check, critical_path, random_graph, work, work_async
 
 Ready = AsyncIterator[Callable[[], Any]]
 """Gives a function that runs the graph, which is built already. In an async form, its result is to be awaited."""

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from processes import Broken
-
+from harness.processes import require
 from segue.workspace.git import Repository
 
 _SETTINGS = ("-c", "user.name=Bench", "-c", "user.email=bench@localhost", "-c", "gc.auto=0")
@@ -29,11 +28,6 @@ def git(folder: Path, *arguments: str | Path, input: str = "") -> str:
     )
     require(not done.returncode, f"`git {arguments[0]}` failed: {done.stderr}")
     return done.stdout
-
-
-def require(condition: object, problem: str) -> None:
-    if not condition:
-        raise Broken(problem)
 
 
 def name_of(index: int) -> str:

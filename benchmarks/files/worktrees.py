@@ -1,7 +1,7 @@
 """Segue's worktrees, and git's own.
 
-python files_worktrees.py REPOSITORY open_segue|open_git FILES
-python files_worktrees.py REPOSITORY many_segue|many_git ITEMS
+python worktrees.py REPOSITORY open_segue|open_git FILES
+python worktrees.py REPOSITORY many_segue|many_git ITEMS
 """
 
 import contextlib
@@ -14,8 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from checkouts import Timing, git, megabytes, name_of, require, require_whole, timed
-from processes import Broken
+from harness.checkouts import Timing, git, megabytes, name_of, require_whole, timed
+from harness.processes import Broken, require
 
 import segue
 from segue import worktree

@@ -1,6 +1,6 @@
 """Warm turns of the real Claude Code on a scripted model, through Segue and through its driver alone.
 
-python files_turns.py REPOSITORY checkout|worktree TURNS
+python turns.py REPOSITORY checkout|worktree TURNS
 """
 
 import contextlib
@@ -13,7 +13,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from checkouts import Timing, git, require, timed
+from harness.checkouts import Timing, git, timed
+from harness.processes import require
 
 import segue
 from segue.agents.drivers.claude import ClaudeCode

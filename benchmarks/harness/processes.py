@@ -10,13 +10,12 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-HERE = Path(__file__).absolute().parent
-BYTECODE = HERE / ".bytecode_cache"
+BENCHMARKS = Path(__file__).absolute().parents[1]
+BYTECODE = BENCHMARKS / ".bytecode_cache"
 
 
 class TooSlow(Exception):
@@ -27,23 +26,14 @@ class Broken(Exception):
     """The process failed, or did not do the work."""
 
 
-@dataclass(frozen=True)
-class Contender:
-    library: str
-    form: str
-
-    def __str__(self) -> str:
-        return f"{self.library} {self.form}"
-
-    @property
-    def is_peer(self) -> bool:
-        return self.library not in ("Segue", "SQLite")
-
-    def command(self, task: str, count: int) -> list[str]:
-        return [sys.executable, str(HERE / f"with_{self.library.lower()}.py"), self.form, task, str(count)]
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise Broken(problem)
 
 
-FLOOR = Contender("SQLite", "bare")
+def tick() -> None:
+    """Show that a reading is being taken."""
+    print(".", end="", file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
@@ -62,9 +52,8 @@ def restore(saved: Path, folder: Path) -> None:
         os.close(descriptor)
 
 
-def execute(command: Sequence[str], folder: Path, cap: float, expect: int = 0) -> tuple[str, float]:
-    """The command's output, and how long its process lived."""
-    environment = {
+def environment(folder: Path) -> dict[str, str]:
+    return {
         "PATH": os.environ["PATH"],
         "HOME": str(folder),
         "LANG": "C.UTF-8",
@@ -72,9 +61,16 @@ def execute(command: Sequence[str], folder: Path, cap: float, expect: int = 0) -
         "PYTHONPYCACHEPREFIX": str(BYTECODE),
         "LANGSMITH_TRACING": "false",
     }
+
+
+def execute(
+    command: Sequence[str], folder: Path, cap: float, expect: int = 0, env: Mapping[str, str] | None = None
+) -> tuple[str, float]:
+    """The command's output, and how long its process lived. `env` is added to the bare environment."""
+    env = {**environment(folder), **(env or {})}
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     began = time.perf_counter()
-    with subprocess.Popen(command, cwd=folder, env=environment, text=True, process_group=0, **pipes) as process:
+    with subprocess.Popen(command, cwd=folder, env=env, text=True, process_group=0, **pipes) as process:
         # A timer, because `communicate(timeout=)` polls, and would round short times up.
         timer = threading.Timer(cap, _kill, [process])
         timer.start()
@@ -85,15 +81,15 @@ def execute(command: Sequence[str], folder: Path, cap: float, expect: int = 0) -
             timer.cancel()
             _kill(process)
     if seconds >= cap:
-        raise TooSlow(f"over the cap of {cap:g} s")
+        raise TooSlow(f"over {cap:g} s")
     if process.returncode != expect:
         raise Broken(f"`{' '.join(command)}` ended with {process.returncode}:\n{errors[-2000:]}")
     return output, seconds
 
 
-def report(command: Sequence[str], folder: Path, cap: float) -> dict[str, Any]:
+def report(command: Sequence[str], folder: Path, cap: float, env: Mapping[str, str] | None = None) -> dict[str, Any]:
     """What a contender's script measured."""
-    output, _ = execute(command, folder, cap)
+    output, _ = execute(command, folder, cap, env=env)
     return json.loads(output.splitlines()[-1])
 
 

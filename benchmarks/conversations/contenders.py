@@ -1,6 +1,6 @@
-"""One fan-out of one-turn conversations. Run by conversations.py, which supplies the isolated environment.
+"""One fan-out of one-turn conversations. The caller supplies the isolated environment.
 
-python conversations_contenders.py CONTENDER PROMPT...
+python contenders.py CONTENDER PROMPT...
 """
 
 # Each contender imports its own library, so that none is charged for another's memory.

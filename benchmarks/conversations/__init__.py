@@ -1,6 +1,4 @@
-"""Measures the memory and time of parallel conversations with the real agents, and prints Markdown. Linux only.
-
-    .venv-bench/bin/python benchmarks/conversations.py [--agent NAME]... [--conversations N] [--repeats N]
+"""The memory and time of parallel conversations with the real agents.
 
 Each conversation is one turn. The scripted model answers none until all have asked, so that they all overlap.
 opencode runs only when named, as it takes about 500 MB a process. Install it first:
@@ -8,25 +6,24 @@ opencode runs only when named, as it takes about 500 MB a process. Install it fi
     npm install --prefix .venv-bench/node opencode-ai
 """
 
-import argparse
 import contextlib
 import ctypes
 import json
 import statistics
 import sys
-import tempfile
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
-import tables
-from checkouts import generate, require
-from processes import BYTECODE, HERE, Broken, TooSlow, execute, new_folder
+from harness import Options, tables
+from harness.checkouts import generate
+from harness.processes import BYTECODE, execute, new_folder, require, tick
+from harness.tables import Goal, Pieces
 
-from segue.agents.errors import AgentMissing
 from segue.testing import isolated, script, serve
 from segue.testing.model_server import Request, Step, follow_script
 
@@ -49,10 +46,8 @@ CAP = 180
 PR_SET_CHILD_SUBREAPER = 36
 
 
-@dataclass
-class Reading:
+class Reading(NamedTuple):
     megabytes: float
-    processes: int
     seconds: float
     lifetime: float
 
@@ -84,18 +79,18 @@ def _tree() -> list[psutil.Process]:
     return psutil.Process().children(recursive=True)
 
 
-def _sample() -> tuple[float, int]:
+def _sample() -> float:
     sizes = []
     for process in _tree():
         with contextlib.suppress(psutil.Error):
             sizes.append(process.memory_full_info().pss)
-    return sum(sizes) / 2**20, sum(size > 0 for size in sizes)
+    return sum(sizes) / 2**20
 
 
 @contextlib.contextmanager
-def sampling(gate: Gate) -> Iterator[list[tuple[float, int]]]:
-    """The tree's PSS in megabytes and its number of processes, again and again."""
-    samples: list[tuple[float, int]] = []
+def sampling(gate: Gate) -> Iterator[list[float]]:
+    """The tree's PSS in megabytes, again and again."""
+    samples: list[float] = []
     done = threading.Event()
 
     def watch() -> None:
@@ -136,11 +131,11 @@ class Bench:
 
     def run(self, count: int, delay: float) -> Reading:
         """In a new process, which has the isolated environment and no other."""
-        print(".", end="", file=sys.stderr, flush=True)
+        tick()
         answers = [f"Answer {index}." for index in range(count)]
         prompts = ["Reply. " + script({"text": answer, "sleep": delay}) for answer in answers]
         clean = ["env", "-i", *(f"{name}={value}" for name, value in self.environ.items())]
-        command = [*clean, sys.executable, str(HERE / "conversations_contenders.py"), self.contender, *prompts]
+        command = [*clean, sys.executable, str(Path(__file__).with_name("contenders.py")), self.contender, *prompts]
         self.gate.expect(count)
         try:
             with sampling(self.gate) as samples:
@@ -151,12 +146,23 @@ class Bench:
         report = json.loads(output.splitlines()[-1])
         require(report["answers"] == answers, f"{self.contender} gave wrong answers: {report['answers']}")
         require(overlapped and lifetime < CAP * 2 / 3, f"The conversations of {self.contender} did not all overlap.")
-        return Reading(*max(samples), report["seconds"], lifetime)
+        return Reading(max(samples), report["seconds"], lifetime)
 
 
-def measure(agent: str, count: int, repeats: int) -> dict[str, list[Reading]]:
+@contextlib.contextmanager
+def adopting_orphans() -> Iterator[None]:
+    """A process whose parent ends then stays in this tree, and is still counted."""
+    prctl = ctypes.CDLL(None).prctl
+    require(prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0, "Orphans cannot be counted here.")
+    try:
+        yield
+    finally:
+        prctl(PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
+
+
+def compare(agent: str, count: int, repeats: int) -> dict[str, list[Reading]]:
     gate = Gate()
-    with new_folder() as folder, serve(gate) as server:
+    with adopting_orphans(), new_folder() as folder, serve(gate) as server:
         benches = {}
         for side in CONTENDERS[agent]:
             home, repo = folder / side / "home", folder / side / "repository"
@@ -173,63 +179,24 @@ def measure(agent: str, count: int, repeats: int) -> dict[str, list[Reading]]:
         return readings
 
 
-def results(agent: str, count: int, readings: dict[str, list[Reading]]) -> str:
-    def median(side: str, quantity: str) -> float:
-        return statistics.median(getattr(reading, quantity) for reading in readings[side])
-
-    def amount(side: str, quantity: str, form: str, unit: str) -> str:
-        values = [getattr(reading, quantity) for reading in readings[side]]
-        spread = f" ({min(values):{form}} to {max(values):{form}})" if len(values) > 1 else ""
-        return f"{median(side, quantity):{form}} {unit}{spread}"
-
-    rows = []
-    for side, name in CONTENDERS[agent].items():
-        memory, seconds = (median(side, quantity) / median("each", quantity) for quantity in ("megabytes", "seconds"))
-        verdicts = ["", ""]
-        if side == "segue" and agent in SHARING:
-            verdicts = [_verdict(memory, 0.5), _verdict(seconds, 1)]
-        rows.append(
-            [
-                name,
-                amount(side, "megabytes", ",.0f", "MB"),
-                f"{median(side, 'processes'):g}",
-                amount(side, "seconds", ".2f", "s"),
-                f"{median(side, 'lifetime'):.2f} s",
-                f"{memory:.2f}x{verdicts[0]}",
-                f"{seconds:.2f}x{verdicts[1]}",
-            ]
-        )
-    head = ["Contender", "Peak PSS", "Processes", "Fan-out", "With Python's start and imports"]
-    head += ["PSS ÷ a process each", "Fan-out ÷ a process each"]
-    return tables.table(f"{TITLES[agent]}: {count} at once", head, rows)
+def measure(options: Options) -> Pieces:
+    count, repeats = (4, 1) if options.quick else (16, 3)
+    lines = []
+    for agent in options.agents:
+        # A process each takes opencode most of a minute, so it is read once.
+        readings = compare(agent, count, 1 if agent == "opencode" else repeats)
+        medians = {side: _median(own) for side, own in readings.items()}
+        for side, median in medians.items():
+            times = tables.seconds(median.seconds), tables.seconds(median.lifetime)
+            lines.append([TITLES[agent], CONTENDERS[agent][side], tables.megabytes(median.megabytes), *times])
+        if agent in SHARING:
+            ours, each = medians["segue"], medians["each"]
+            what = f"{count} {TITLES[agent]} conversations: memory over a process each"
+            yield Goal(what, [ours.megabytes / each.megabytes], at_most=0.5)
+            yield Goal("… time over a process each", [ours.seconds / each.seconds], at_most=1)
+    head = ["Agent", "Through", "Peak PSS", "Time", "With Python's start and imports"]
+    yield tables.table(f"{count} conversations at once", head, lines)
 
 
-def _verdict(ratio: float, at_most: float) -> str:
-    return f" (goal {at_most:g}x: {'met' if ratio <= at_most else '**missed**'})"
-
-
-def main(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--agent", action="append", choices=CONTENDERS, help="default: codex and claude")
-    parser.add_argument("--conversations", type=int, default=16, metavar="N", help="default: 16")
-    parser.add_argument("--repeats", type=int, default=3, metavar="N", help="default: 3")
-    options = parser.parse_args(arguments)
-    if min(options.conversations, options.repeats) < 1:
-        parser.error("--conversations and --repeats must be 1 or more.")
-
-    # A process whose parent ends then stays in this tree, and is still counted.
-    require(ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0, "Orphans cannot be counted here.")
-    packages = ("segue", "openai-codex", "openai-codex-cli-bin", "claude-agent-sdk")
-    print(tables.machine(tables.file_system(tempfile.gettempdir()), packages))
-    print(f"Medians of {options.repeats}, with ranges. Times include the model's delay of {DELAY:g} s.", end="\n\n")
-    for agent in options.agent or ("codex", "claude"):
-        readings = measure(agent, options.conversations, options.repeats)
-        print(file=sys.stderr)
-        print(results(agent, options.conversations, readings), end="\n\n", flush=True)
-
-
-if __name__ == "__main__":
-    try:
-        main(sys.argv[1:])
-    except (AgentMissing, Broken, TooSlow) as error:
-        sys.exit(f"\nOne side failed, so there is nothing to compare: {error}")
+def _median(readings: list[Reading]) -> Reading:
+    return Reading(*map(statistics.median, zip(*readings, strict=True)))
