@@ -148,6 +148,32 @@ class TestRewind:
         repo.resume("--rewind")
         assert repo.read("c.txt") == "y\n"
 
+    @pytest.mark.parametrize(
+        ("gate", "fixes", "result"),
+        [
+            ("grep -q good mine", 0, "good\n"),
+            ("grep -q good mine || ! echo see theirs1", 1, "good\n"),
+            ("grep -q good mine && test -e theirs1 || grep -q better mine", 1, "better\n"),
+        ],
+        ids=["apart", "named in the failure", "needed by the fix"],
+    )
+    def test_a_fix_that_had_nothing_to_do_with_it_is_not_paid_for_again(self, repo, gate, fixes, result):
+        repo.flow(
+            "parallel(work, ['touch theirs1', 'echo bad > mine'], limit=1)",
+            f"""
+        def work(line):
+            with worktree() as tree:
+                sh(line)
+                fix = "echo fix >> $NOTES; grep -q good mine && echo better > mine || echo good > mine"
+                tree.merge(gate={gate!r} if "mine" in line else None, fix=fix)
+        """,
+        )
+        repo.run()
+        assert repo.notes() == ["fix"]
+        repo.edit("touch theirs1", "touch theirs2")
+        repo.resume("--rewind")
+        assert (len(repo.notes()), repo.read("mine"), repo.read("theirs1")) == (fixes, result, None)
+
     def test_keep_done_keeps_merges(self, repo):
         repo.flow(
             "parallel(one, range(3), limit=1)",

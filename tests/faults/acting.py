@@ -5,13 +5,14 @@ the replay rules can keep its result fresh. A turn also hashes the conversation 
 """
 
 import _thread
+import contextlib
 import hashlib
 import os
 import sys
 import time
 
 ORDERS = "FAULTS_ORDERS"
-"""The variable that names the world's folder, the run's process, and when that is to die."""
+"""The variable that names the world's folder, the run's process, and what is to befall it when."""
 WRITING = ("write", "fail", "run", "turn", "land")
 
 
@@ -34,17 +35,24 @@ def digest(*values):
 
 
 def note(*words):
-    """Add a line to the log. The run is killed at one of these lines, or a moment after it."""
+    """Add a line to the log. The blow falls at one of these lines, or a moment after it."""
     with open(world("log"), "a") as log:
         log.write(" ".join(words) + "\n")
-    _, pid, line, delay = os.environ[ORDERS].split("\n")
+    _, pid, line, delay, *disks = os.environ[ORDERS].split("\n")
     if 0 < int(line) <= read(world("log")).count("\n"):
-        _thread.start_new_thread(kill, (int(pid), float(delay))) if float(delay) else kill(int(pid), 0)
+        blow = (int(pid), float(delay), disks)
+        _thread.start_new_thread(strike, blow) if float(delay) else strike(*blow)
 
 
-def kill(pid, delay):
+def strike(pid, delay, disks):
+    """Fill up some disks, or else kill the run."""
     time.sleep(delay)
-    os.kill(pid, 9)
+    if not disks:
+        os.kill(pid, 9)
+    for disk in disks:
+        with open(world(disk, "ballast"), "ab", buffering=0) as ballast, contextlib.suppress(OSError):
+            while True:
+                ballast.write(bytes(65536))
 
 
 def act(folder, kind, name, version, *conversation):

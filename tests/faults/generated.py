@@ -101,16 +101,25 @@ def make_flow(program, api):
     return api.flow(generated_async if api is aio else generated)
 
 
-def attempt(folder, environ, is_async, kill, options):
+def attempt(folder, environ, is_async, blow, options):
     """The program is a source file, so that Segue sees an edit as one."""
     os.environ.clear()
-    os.environ.update(environ | {acting.ORDERS: "\n".join(map(str, (folder, os.getpid(), *kill)))})
+    os.environ.update(environ | {acting.ORDERS: "\n".join(map(str, (folder, os.getpid(), *blow)))})
     os.chdir(world("project"))
     source = sys.modules["program"] = types.ModuleType("program")
     source.__file__ = world("program.py")
     flow = make_flow(runpy.run_path(source.__file__)["PROGRAM"], aio if is_async else segue)
-    run = flow.run(id="r", **{"agent": Talker()} | options)
-    run = asyncio.run(run) if is_async else run
-    outcome = {"status": run.status, "result": run.result, "error": repr(run.error), "plan": run.plan}
-    write(world("outcome.new"), json.dumps(outcome | {"tokens": run.usage.output}))
+    reasons = []
+
+    def listen(event):
+        reasons.extend([event["reason"]] if event["type"] == "stopping" else ())
+
+    try:
+        run = flow.run(id="r", on_event=listen, **{"agent": Talker()} | options)
+        run = asyncio.run(run) if is_async else run
+        outcome = {"status": run.status, "result": run.result, "error": str(run.error or reasons), "plan": run.plan}
+        outcome["tokens"] = run.usage.output
+    except segue.SegueError as error:
+        outcome = {"status": "refused", "result": None, "error": str(error), "plan": None}
+    write(world("outcome.new"), json.dumps(outcome))
     os.replace(world("outcome.new"), world("outcome"))

@@ -11,7 +11,7 @@ import pytest
 from faults.programs import Author, signatures
 from faults.scale import SEED, size
 from faults.talkers import TOKENS, brain
-from faults.world import FAULTS, FILES, STALE, Kind, World
+from faults.world import Kind, World, account
 
 from segue import AgentMissing
 from segue.testing import serve
@@ -36,7 +36,7 @@ def try_out(seed, kind, model, root):
         {"kinds": ("turn", "turn", "turn", "run", "ask"), "size": 3} if kind.agent else {"size": 6 - 2 * kind.in_git}
     )
     author, faults = Author(seed, spawns=not kind.exact, **kinds), []
-    world, fresh = (World(root / name, kind, model, faults) for name in ("resumed", "fresh"))
+    world = World(root / "resumed", kind, model, faults)
     dice, edited = author.dice, False
     for _ in range(dice.randint(3, 5 if kind.agent else 10)):
         program = author.versions[-1]
@@ -49,13 +49,7 @@ def try_out(seed, kind, model, root):
         world.answer(lambda: dice.random() < 0.8)
         if edited := dice.random() < 0.5:
             author.edit()
-    result, expected = world.finish(author.versions[-1], edited), fresh.finish(author.versions[-1])
-    if result != expected:
-        faults.append((STALE, f"{result} != {expected}"))
-    files, wanted = world.files(), fresh.files()
-    # Outside git nothing is rewound, so a deleted step's file stays.
-    names = {*files, *wanted} if kind.in_git else {name for name in wanted if name.startswith("top")}
-    faults += [(FILES, name) for name in names if files.get(name) != wanted.get(name)]
+    world.compare(author.versions[-1], edited)
     return faults, Counter({"kills": world.kills, "edits": len(author.versions) - 1, "flows": 1})
 
 
@@ -73,6 +67,4 @@ def test_a_resumed_run_equals_a_fresh_one_and_repeats_nothing_left_alone(name, r
             tried += counts
             found += [(fault, f"in flow {seed}: {detail}") for fault, detail in faults]
             model.requests.clear()
-    for each in (*tried.items(), *((each, sum(fault == each for fault, _ in found)) for each in FAULTS)):
-        record_property(*each)
-    assert not found, "\n".join(f"{fault} {detail}" for fault, detail in found)
+    account(found, tried, record_property)

@@ -85,7 +85,8 @@ class Consent:
     def agrees_to(self, branch: Branch, rewind: Rewind) -> bool:
         """Whether all that was put off may go ahead."""
         self._rewind = rewind
-        self._dropped.update((record.id, record) for record in rewind.records if record.costly)
+        if more := [record for record in rewind.records if record.costly and record.id not in self._dropped]:
+            self._list(more, lambda: Change(more[0].name, "it was done over files that dropped work had changed"))
         choices = {"yes": self.grant.files}
         if rewind.patch or rewind.conflicts:
             choices = ({} if rewind.conflicts else {"rewind": "rewind"}) | {"keep files": "keep"}
@@ -121,7 +122,7 @@ class Consent:
             if record.costly and record.id in record.node.steps and record.id not in self._dropped
         ]
         return {
-            "dropped": [{"step_id": r.id, "kind": r.kind, "name": r.name, "usage": asdict(r.usage)} for r in dropped],
+            "dropped": [_described(record) for record in dropped],
             "usage": _cost(dropped),
             "changes": [change._asdict() for change in list(self._changes)],
             "files": self._edits.files,
@@ -161,6 +162,11 @@ class Consent:
             self._protected.clear()
             attempt.save(grant=asdict(self.grant), edits={})
         return not self._declined
+
+
+def _described(record: Record) -> dict[str, Any]:
+    facts = {"step_id": record.id, "kind": record.kind, "name": record.name, "branch": record.node.name}
+    return facts | {"usage": asdict(record.usage)}
 
 
 def _cost(records: list[Record]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from segue.core.branch import Branch
 from segue.core.errors import NotRecordable, UsageError
 from segue.core.explain import Change
 from segue.core.inputs import digest
+from segue.core.recording import checksum
 from segue.core.span import Span
 from segue.core.values import Codec, annotation, dumps
 
@@ -66,7 +67,7 @@ class Job:
             if not branch.keepable or branch.secrets.hide_in_json(text) is not text:
                 form, text = "", ""
             body = f"{branch.history.digest - start[0]} {branch.results - start[1]} {text}"
-            return span.end(None, None, branch.id, "", form, body)
+            return span.end(None, None, branch.id, checksum(body), form, body)
         return span.end(branch.error, {"kept": True} if kept else None)
 
     def _kept(self, branch: Branch) -> tuple[Any] | None:

@@ -197,10 +197,7 @@ class _Group:
             each: Failure(self._items[each], each.error) for each in finished if isinstance(each.error, Exception)
         }
         if failed and self._errors != "collect":
-            lines = [
-                f"\n  {child.name}: {type(each.error).__name__}: {_first_line(each.error)}"
-                for child, each in failed.items()
-            ]
+            lines = [f"\n  {child.name}: {_cause(each.error)}" for child, each in failed.items()]
             message = f"{len(failed)} of {len(self._items)} items of {self._job.name} failed:{''.join(lines)}"
             error: SegueError = ParallelFailed(message, list(failed.values()))
             if all(isinstance(each.error, BudgetExceeded) for each in failed.values()):  # As the block's owner expects.
@@ -240,5 +237,9 @@ def checked_items(items: Iterable[Item]) -> list[Item]:
     return sorted(listed, key=identify) if isinstance(items, set | frozenset) else listed
 
 
-def _first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0]
+def _cause(error: BaseException) -> str:
+    """One line. For an inner `parallel`, it goes on to the first item that failed there."""
+    first, *more = str(error).strip().split("\n", 2)
+    if isinstance(error, ParallelFailed) and more:
+        return f"{first} {more[0].strip()}"
+    return f"{type(error).__name__}: {first}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -14,6 +15,17 @@ Mode = Literal["read", "write", "once", "tidy"]
 """`tidy` is a write that costs nothing to do again, so it is dropped without asking."""
 ROOT = "root"
 NO_USAGE = Usage()
+
+
+def checksum(body: str) -> str:
+    """SQLite cannot tell when a value's bytes have changed, so a result has this in its `branch` column."""
+    return str(zlib.crc32(body.encode()))
+
+
+def _intact(body: str, recorded: str) -> str:
+    if recorded and recorded != checksum(body):
+        raise ValueError("a result does not match its checksum")
+    return body
 
 
 class Record:
@@ -90,9 +102,9 @@ class Recording:
         recording = cls()
         try:
             recording._read(journal, run, retry_failed)
-        except (ValueError, LookupError, TypeError) as error:
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise JournalError(
-                f"The record of run {run.id} in {journal.folder} is damaged ({error!r}). It is untouched. "
+                f"The record of run {run.id} in {journal.folder} is damaged ({str(error)[:200]}). It is untouched. "
                 "Restore the journal from a backup, or start a new run."
             ) from None
         return recording
@@ -124,7 +136,7 @@ class Recording:
                     node.touch(id)
                 case "step_done" | "command_done" | "agent_done":
                     record = self.by_id[span]
-                    record.form, record.body = form, body
+                    record.form, record.body = form, _intact(body, branch)
                 case "checkpoint":
                     self.by_id[span].checkpoint = loads(body)
                 case "agent_progress":
@@ -132,7 +144,7 @@ class Recording:
                 case _ if form == "branch" and type.endswith("_started"):  # Or a node's, or a stage's.
                     self.nodes.setdefault(key, Node(key, self.nodes[branch], name, body))
                 case _ if key in self.nodes and type.endswith("_done"):
-                    self.nodes[key].result = (id, form, body)
+                    self.nodes[key].result = (id, form, _intact(body, branch))
                 case "parallel_done":
                     self.cancellations[key] = (span, set(loads(body)))
                 case "retired":

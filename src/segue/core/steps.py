@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import sys
 from typing import Any
 
@@ -11,13 +12,14 @@ from segue.core.errors import TimedOut, Unwind, UsageError
 from segue.core.history import mark
 from segue.core.inputs import digest
 from segue.core.questions import ask_within
-from segue.core.recording import Record
+from segue.core.recording import Record, checksum
 from segue.core.secrets import SecretGone
 from segue.core.span import Span
 from segue.core.values import dumps
 from segue.core.work import Live, Minor, Work
 
 _MASKED = "+secret"
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 def perform(work: Work, branch: Branch | None = None) -> Any:
@@ -155,6 +157,8 @@ def _fail(live: Live, raised: BaseException) -> BaseException:
     error = live.ending if live.ending and isinstance(raised, Exception | Unwind) else raised
     if isinstance(error, KeyboardInterrupt):
         branch.attempt.stop("interrupted")
+    elif getattr(error, "errno", None) in _DISK_FULL:  # Every other item would fail too, each after its paid turn.
+        branch.attempt.stop(f"a disk is full, so free some space first ({error})")
     elif isinstance(error, Unwind):
         branch.halt = branch.halt or error
     # A step that breaks because it is being stopped has not failed. Nor is it known what a late one did.
@@ -213,7 +217,8 @@ def _finish(live: Live, value: Any, error: BaseException | None, form: str, body
     hidden = branch.secrets.hide_in_json(body)
     if hidden is not body:
         form += _MASKED
-    live.end(error, work.ended(live.id, live.saved, value, live.usage, False), live.key, "", form, hidden)
+    fields = work.ended(live.id, live.saved, value, live.usage, False)
+    live.end(error, fields, live.key, checksum(hidden), form, hidden)
     branch.attempt.tally.ended(live.id, finished=True)
     _advance(branch, work, live.id, live.key, hidden)
     branch.attempt.sync(branch)

@@ -17,6 +17,7 @@ from segue.core import home
 from segue.core.errors import UsageError
 from segue.core.inputs import Aliases
 from segue.core.journal import Journal, RunRow
+from segue.core.recording import checksum
 from segue.workspace.git import GitError, Repository
 from segue.workspace.ledger import PROJECT
 from segue.workspace.store import Store, ref_prefix
@@ -122,9 +123,15 @@ def _add(journal: Journal, id: str, header: Mapping[str, Any], rows: Iterable[li
     places = {header["project"]: project, header["worktrees"]: str(home.worktree_folder(journal.folder, id))}
     moved = Aliases({old: json.dumps(new)[1:-1] for old, new in places.items()}).apply
     setup = json.loads(moved(json.dumps(header["setup"]))) | {"copied_at": header["last_seq"]}
+
+    def carried(row: list[Any]) -> list[Any]:
+        body, has_checksum = moved(row[10]), row[2].endswith("_done") and row[8]
+        branch = checksum(body) if has_checksum and body != row[10] else row[8]
+        return [*row[:6], moved(row[6]), row[7], branch, row[9], body]
+
     run = journal.add_run(_unused(journal, id), header["flow"])
     try:
-        journal.fill(run, ([*row[:6], moved(row[6]), *row[7:10], moved(row[10])] for row in rows), header["questions"])
+        journal.fill(run, map(carried, rows), header["questions"])
         journal.update(run, status=header["status"], attempts=header["attempts"], setup=setup, usage=header["usage"])
     except BaseException:
         journal.remove(run)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import errno
 import functools
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -34,6 +36,8 @@ _SETTINGS = {
     "submodule.recurse": "false",
 }
 _LOCATION = re.compile(r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|PREFIX|NAMESPACE|\w+_PATHSPECS)")
+_NO_SPACE = re.compile(rb"No space left on device|Dis[kc] quota exceeded|Out of diskspace")
+_LAST_BYTES = 100_000
 _ROLES = ("AUTHOR", "COMMITTER")
 _OURS = {
     f"GIT_{role}_{part}": value for role in _ROLES for part, value in (("NAME", "Segue"), ("EMAIL", "segue@localhost"))
@@ -47,14 +51,18 @@ class GitError(SegueError):
     code = "git"
 
 
+class DiskFull(GitError):
+    errno = errno.ENOSPC
+
+
 class Repository:
     def __init__(self, folder: Path, lock: int | None = None) -> None:
         """The repository around a folder. Each git holds `lock`, so that none overlaps the run's next owner."""
         self._held = (lock,) if lock is not None and sys.platform != "win32" else ()
         self.environ = {name: value for name, value in os.environ.items() if not _LOCATION.fullmatch(name)}
-        self.environ |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
+        self.environ |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LANGUAGE": "en"}
         self.command = ["git", *(word for pair in _SETTINGS.items() for word in ("-c", "=".join(pair)))]
-        self.root = folder
+        self.root = self.common = folder
         _check_version(self.environ.get("PATH"))
         places = self.git("rev-parse", "--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir")
         self.root, self.gitdir, self.common = map(Path, places.splitlines())
@@ -86,9 +94,11 @@ class Repository:
             raise GitError(f"`git {arguments[0]}` got no answer in {timeout:g} s.") from None
         except OSError as error:
             raise GitError(f"git could not be run in {cwd or self.root}: {error}") from None
+        if done.returncode and self._is_out_of_space(done, cwd or self.root):
+            raise DiskFull(f"git could not write in {cwd or self.root}: {os.strerror(errno.ENOSPC)}")
         if done.returncode not in ok:
             name = next(word for word in arguments if word.replace("-", "").isalpha() and word[0] != "-")
-            raise GitError(f"`git {name}` failed in {cwd or self.root}:\n{os.fsdecode(done.stderr).strip()[-2000:]}")
+            raise GitError(f"`git {name}` failed in {cwd or self.root}: {os.fsdecode(done.stderr).strip()[-2000:]}")
         return done
 
     def git(
@@ -101,6 +111,19 @@ class Repository:
     ) -> str:
         done = self.run(*arguments, input=os.fsencode(input or ""), cwd=cwd, env=env, ok=ok)
         return os.fsdecode(done.stdout).removesuffix("\n")
+
+    def check_writable(self) -> None:
+        for folder in (self.common / "objects", self.common / "refs"):
+            if folder.exists() and not os.access(folder, os.W_OK):
+                raise GitError(f"{folder} is read-only, and snapshots are kept there. Work in a clone that is yours.")
+
+    def _is_out_of_space(self, done: subprocess.CompletedProcess[bytes], folder: Path) -> bool:
+        """Even `ok` codes are checked: `git add` takes a full disk for one more file that it cannot add."""
+        if _NO_SPACE.search(done.stderr):
+            return True
+        # Git does not always pass the cause on.
+        disks = (folder, self.common, tempfile.gettempdir()) if done.stderr else ()
+        return any(shutil.disk_usage(each).free < _LAST_BYTES for each in disks if os.path.isdir(each))
 
     @functools.cached_property
     def config(self) -> dict[str, str]:

@@ -15,14 +15,14 @@ MOST_HELD = 8
 def at_exit(site: Site, finished: bool) -> None:
     tracker = site.tracker
     holding = tracker.attempt.replay and tracker.attempt.replay.consent.holding
-    if not holding:
-        keep(site)
-    if site.folder and not site.running:
-        site.held = not finished and bool(
-            holding or sum(each.held for each in list(tracker.sites.values())) < MOST_HELD
-        )
-        if not site.held:
-            site.let_go(recycle=True)
+    with site.still():
+        if not holding:
+            keep(site)
+        if site.folder and not site.running:
+            has_room = holding or sum(each.held for each in list(tracker.sites.values())) < MOST_HELD
+            site.held = not finished and bool(has_room)
+            if not site.held:
+                site.let_go(recycle=True)
 
 
 def at_end(site: Site, finished: bool) -> None:

@@ -6,16 +6,18 @@ so replaying a finished worktree costs no checkout.
 
 from __future__ import annotations
 
+import contextlib
 import json
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from segue.workspace import pool, process, trees
 from segue.workspace.environment import redirected
 from segue.workspace.folder import Folder
+from segue.workspace.git import GitError
 from segue.workspace.ledger import Change, Past
 from segue.workspace.store import Store
 
@@ -91,6 +93,17 @@ class Site:
             latest = self._latest
             return latest[1] if quiet and latest and time.monotonic() - latest[0] < _MOMENT else self.present()
 
+    @contextlib.contextmanager
+    def still(self) -> Iterator[None]:
+        """A block in which no code of the flow's runs, so that one look at the files serves for all of it."""
+        with self.lock:
+            self.lately()
+            exposed, self.exposed = self.exposed, False
+            try:
+                yield
+            finally:
+                self.exposed |= exposed
+
     def touch(self) -> None:
         self._latest = None
 
@@ -131,7 +144,11 @@ class Site:
         self.tracker.attempt.flush()
         if self.past.moving and self.folder:
             before, after = self.past.moving
-            saved = self.folder.switch(before, after)
+            try:
+                saved = self.folder.switch(before, after)
+            except (OSError, GitError) as error:  # Nothing may build on half a change. A resume completes it.
+                self.tracker.attempt.stop(f"files in {self.path} could not be changed, so mend that first ({error})")
+                raise
             self.touch()
             self.note("moved")
             if saved:

@@ -240,6 +240,7 @@ class Tracker:
             self.note("branch", run=self.attempt.run.id, name=name, commit=commit)
             self.attempt.flush()
 
+        repo.check_writable()
         redirected = [path for stream in (1, 2) if os.path.isfile(path := os.path.realpath(f"/dev/fd/{stream}"))]
         outputs = {*self.attempt.setup.get("outputs", ()), *self.attempt.options.outputs, *redirected}
         self.attempt.save(
@@ -328,12 +329,11 @@ class Tracker:
     def _project(self) -> Site | None:
         try:
             repo = Repository(self.attempt.cwd, self.attempt.lock)
+            repo.check_writable()
         except GitError as error:  # No use of git was asked for, so the flow can do without.
             if self.in_git:
-                self.in_git, message = (
-                    False,
-                    f"Running without snapshots, so a resume cannot see or undo edits. {error}",
-                )
+                self.in_git = False
+                message = f"Running without snapshots, so a resume cannot see or undo edits. {error}"
                 self.attempt.span.emit("log", {"level": "warning", "message": message})
             return None
         with self._lock:
@@ -356,8 +356,13 @@ class Tracker:
         for store in self._stores.values():
             store.tidy()
         if self._stores:
-            for spare in self.home.glob(pool.SPARE + "*"):
-                pool.remove(spare)
+            from concurrent import futures
+
+            with futures.ThreadPoolExecutor(8) as threads:  # On some disks each file is a wait.
+                removals = [threads.submit(pool.remove, spare) for spare in self.home.glob(pool.SPARE + "*")]
+                if futures.wait(removals, timeout=1).not_done:
+                    self.attempt.span.emit("log", {"level": "info", "message": "Deleting the worktrees' folders"})
+                    self.attempt.flush()
             with contextlib.suppress(OSError):
                 self.home.rmdir()
 

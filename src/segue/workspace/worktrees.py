@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
-from segue.core import files
+from segue.core import files, home
 from segue.core.branch import Branch, anywhere, current
 from segue.core.errors import UsageError
 from segue.core.span import label
@@ -200,14 +200,16 @@ class _Open(Work):
 
     def _open(self, live: Live) -> None:
         tracker, enclosing = track(live.branch.attempt), live.branch.site
+        given = live.branch.attempt.cwd / self._repo if self._repo else None
         try:
-            given = live.branch.attempt.cwd / self._repo if self._repo else None
             checkout = (
                 tracker.sites[enclosing.past.checkout]
                 if isinstance(enclosing, Site) and not given
                 else tracker.checkout(given)
             )
         except GitError as error:
+            if home.is_checkout(home.project_root((given or live.branch.attempt.cwd).resolve())):
+                raise
             raise UsageError(
                 f"`worktree` needs a git repository. If this folder is none yet, run `git init`.\n{error}"
             ) from None
