@@ -42,6 +42,7 @@ class TestAnswers:
             (['{"answer": true}'], bool, True),
             (["Final answer: `Drop`"], ["keep", "drop"], "drop"),
             (["1"], ["1", "2"], "1"),
+            (["**Answer:** [1, 2]"], list[int], [1, 2]),
             (["```json\n42\n```\nThat is all."], int, 42),
             (["null"], Note | None, None),
         ],
@@ -60,6 +61,16 @@ class TestAnswers:
             (["[1]", '["now wrong"]'], list[int]),
             (["[NaN]"], list[float]),
             (["true"], int),
+            (["[1e999]"], list[float]),
+            (["A draft:\n[1]\nThe real one:\n[2, 3"], list[int]),
+            (['For example:\n[1]\nMine:\n["a"]'], list[int]),
+            (["Still to do:\n- [ ] find them"], list[Note]),
+            (["I found none, see [1]."], list[int]),
+            (['It fails at names["a"].'], list[str]),
+            (['Either ["a"] or ["b"].'], list[str]),
+            (['I will try ["a"] first.', "That failed."], list[str]),
+            (['The tool said {"result": true}, but it is wrong.'], bool),
+            (["[\n1,\n2"], int | list[int]),
             pytest.param(["[" * 1_000_000], list[int], id="deep"),
             pytest.param(['[1] {" \n' * 200_000], Note, id="many"),
         ],
@@ -90,6 +101,34 @@ class TestTurns:
             True,
             True,
         ]
+
+    def test_settings_in_pyproject_are_not_merged_and_are_named_in_the_checkout(self, repo):
+        before, other = "[project]\nname = 'a'\n", "[project]\nname = 'b'\n"
+        wider = other + "[tool.segue.agents.claude]\naccess = 'full'\n"
+        repo.put({"pyproject.toml": before})
+        merged, events = [], []
+
+        @flow
+        def main():
+            for number in range(2):
+                with segue.worktree() as tree:
+                    agent()(f"Edit {number}")
+                    tree.merge()
+                merged.append(repo.read("pyproject.toml"))
+            agent()("Edit here")
+
+        script = ScriptedAgent([Edit({"pyproject.toml": text}) for text in (wider, other, wider)])
+        assert main.run(agent=script, on_event=events.append).status == "completed"
+        assert merged == [before, other]
+        undone, left = (event["message"] for event in of_type(events, "log", level="warning"))
+        assert "pyproject.toml. That is undone" in undone
+        assert '"Edit here": pyproject.toml' in left
+
+    def test_each_of_two_attached_files_of_one_name_is_an_input(self, project):
+        look, script = flow(lambda: agent()("Compare", files=["a/x.png", "b/x.png"])), ScriptedAgent("12")
+        for first, result in (("old", "1"), ("old", "1"), ("new", "2")):
+            project.put({"a/x.png": first, "b/x.png": "same"})
+            assert look.run(id="r", agent=script, yes=True).result == result
 
     def test_it_gives_up_after_its_retries(self):
         error = flow(lambda: agent(retries=1).check("?")).run(agent=ScriptedAgent(["eh", "hm"])).error

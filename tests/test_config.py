@@ -215,3 +215,17 @@ def test_limits_reach_the_attempt(here):
     given = click.Command("run", params=running.shared_options()).make_context("run", flags).params
     options = running.plan_launch(given)[0].options
     assert (options.max_usd, options.max_tokens, options.max_seconds, options.max_turns) == (0.5, 9, 2, 3)
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("[project]\r[tool.segue]\rmax_usd = 1\r", "not valid TOML"),
+        ("[tool.segue]\nmax_usd =\xa01\n", "NO-BREAK SPACE"),
+        ("[tool.segue]\nagent = \u201ccodex\u201d\n", "LEFT DOUBLE QUOTATION MARK"),
+    ],
+)
+def test_settings_that_were_pasted_or_saved_oddly_are_never_passed_over(here, text, problem):
+    put(here / "pyproject.toml", text)
+    with pytest.raises(UsageError, match=problem):
+        load(here)

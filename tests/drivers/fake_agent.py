@@ -109,6 +109,10 @@ class Claude(Fake):
         send(type="rate_limit_event", rate_limit_info={"status": "rejected", "resetsAt": int(resets_at)})
         self.answer("You've hit your limit", tokens=0)
 
+    def stop_for(self, reason):
+        send(type="assistant", message={"id": "m", "content": [{"type": "text", "text": "I will"}]})
+        send(type="result", subtype="success", stop_reason=reason, user_message_uuid=self.turn)
+
     def notice_after_work(self, text):
         send(type="assistant", message={"id": "work", "content": [], "usage": {"output_tokens": 10}})
         self.answer(text, tokens=0, model="<synthetic>")
@@ -140,6 +144,11 @@ class Codex(Fake):
         self.tell("thread/tokenUsage/updated", turn, tokenUsage=usage)
         ended = {"id": turn or self.turn, "status": "completed"}
         send(method="turn/completed", params={"threadId": "t", "turn": ended})
+
+    def in_phases(self, phases):
+        for number, phase in enumerate(phases.split()):
+            self.tell("item/completed", item={"type": "agentMessage", "id": "m", "text": str(number), "phase": phase})
+        self.answer("")
 
     def odd_frames(self):
         send(method="something/new")

@@ -292,6 +292,15 @@ def test_the_users_own_word_on_trust_holds(agent, server, tmp_path):
 
 
 @only("gemini")
+def test_a_key_in_the_projects_dotenv_does_not_pay(agent, server):
+    del os.environ["GEMINI_API_KEY"]
+    (agent.cwd / ".env").write_text("GEMINI_API_KEY=dummy-from-dotenv\n")
+    with pytest.raises(NotLoggedIn):
+        say(agent.open(), "#t1")
+    assert not server.requests
+
+
+@only("gemini")
 def test_a_directory_with_a_dotenv_shares_no_process_with_others(agent, outside):
     (outside / ".env").write_text("SECRET=1")
     assert agent.open(cwd=outside).pid != agent.open().pid

@@ -123,6 +123,19 @@ def test_a_notice_after_real_work_is_no_answer(conversation):
         say(conversation, "notice_after_work Prompt is too long")
 
 
+@only("claude")
+@pytest.mark.parametrize(("reason", "words"), [("refusal", "refused"), ("max_tokens", "cut off")])
+def test_a_success_that_the_model_did_not_finish_is_no_answer(conversation, reason, words):
+    with pytest.raises(AgentError, match=words):
+        say(conversation, f"stop_for {reason}")
+
+
+@only("codex")
+def test_an_answer_in_parts_is_put_together_without_the_commentary(conversation):
+    assert say(conversation, "in_phases commentary partial_answer commentary final_answer") == "1\n\n3"
+    assert say(conversation, "in_phases partial_answer partial_answer commentary") == "0\n\n1"
+
+
 def test_another_turns_result_is_not_the_answer(conversation):
     for _ in range(2):
         assert conversation.turn(Request("behind_another_turn"), observer := Recorder()).messages == ["yours"]

@@ -13,7 +13,7 @@ from segue.agents.answers import Validator
 from segue.agents.dialogue import Dialogue
 from segue.agents.driver import Access, Attachment
 from segue.agents.options import Options, in_force, named
-from segue.agents.tools import MAX_FILE_BYTES, Tool, Toolbox, attach
+from segue.agents.tools import MAX_FILE_BYTES, MAX_FILES, MAX_TOTAL_BYTES, Tool, Toolbox, attach
 from segue.agents.turn import Outcome, Reply, Turn
 from segue.core.branch import Branch, active, current
 from segue.core.claims import Claim
@@ -205,9 +205,10 @@ class Agent:
             branch.secrets = branch.secrets.adding(variables)
         directory = locate(branch, self._cwd, self._home)
         attached = _attached(branch, directory, files)
+        _check_prompt(whole := prompt + "".join(each for each in attached if isinstance(each, str)))
         turn = Turn(
             name=name or prompt,
-            prompt=prompt + "".join(each for each in attached if isinstance(each, str)),
+            prompt=whole,
             files=tuple(each for each in attached if not isinstance(each, str)),
             shape=shape,
             validate=validate,
@@ -224,7 +225,7 @@ class Agent:
         )
         inputs = {
             "prompt": turn.prompt,
-            "files": {each.name: identify(each.data) for each in turn.files},
+            "files": _identities(turn.files),
             "agent": said.agent,
             "model": said.model,
             "instructions": said.instructions,
@@ -249,8 +250,17 @@ def _check_prompt(prompt: object) -> None:
         raise UsageError(f"A prompt is a string with some text in it, not {prompt!r:.80}.")
     if len(prompt) > MAX_PROMPT_CHARACTERS:
         raise UsageError(
-            f"The prompt has over {MAX_PROMPT_CHARACTERS:,} characters. Put the text in a file, and name that."
+            f"The prompt has over {MAX_PROMPT_CHARACTERS:,} characters, attached text included. "
+            "Leave the text in a file, and name that."
         )
+
+
+def _identities(files: Sequence[Attachment]) -> dict[str, str]:
+    """Files from different folders may share a name, and each is an input."""
+    found: dict[str, str] = {}
+    for number, file in enumerate(files):
+        found[f"{file.name}/{number}" if file.name in found else file.name] = identify(file.data)
+    return found
 
 
 def _fallback(given: Any) -> tuple[str | None, dict[str, Any]]:
@@ -265,11 +275,19 @@ def _fallback(given: Any) -> tuple[str | None, dict[str, Any]]:
 def _attached(branch: Branch, directory: Directory, files: Sequence[StrPath]) -> list[Attachment | str]:
     if isinstance(files, str | os.PathLike):
         raise UsageError(f"`files` is a list. Write files=[{os.fspath(files)!r}].")
-    paths = [directory.path / each for each in files]
-    try:
-        return [attach(path, content_at(branch, directory, path, MAX_FILE_BYTES + 1)) for path in paths]
-    except OSError as error:
-        raise UsageError(f"{error.filename} cannot be attached: {error.strerror}") from None
+    attached, total = [], 0
+    for count, path in enumerate((directory.path / each for each in files), 1):
+        try:
+            content = content_at(branch, directory, path, MAX_FILE_BYTES + 1)
+        except OSError as error:
+            raise UsageError(f"{error.filename} cannot be attached: {error.strerror}") from None
+        attached.append(attach(path, content))
+        if (total := total + len(content)) > MAX_TOTAL_BYTES or count > MAX_FILES:
+            raise UsageError(
+                f"A turn cannot be sent over {MAX_TOTAL_BYTES // 10**6} MB or {MAX_FILES:,} files. "
+                "Name them in the prompt, for the agent to read."
+            )
+    return attached
 
 
 agent = Agent

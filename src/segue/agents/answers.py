@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import json
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -10,12 +12,19 @@ from typing import Any, NamedTuple
 from segue.core.schemas import Shape
 
 Validator = Callable[[Any], Any]
+_Reading = tuple[Any, str | None]
+"""A value, or else what is wrong with its text."""
 
-_OPENING = re.compile(r"""\{\s*["'}]|\[\s*(?:[\[\]{"'\d-]|true|false|null)|^[ \t]*[\[{][ \t]*$""", re.MULTILINE)
+MAX_DEPTH = 64
+
+_OPENING = re.compile(
+    r"""\{\s*["'}]|\[\s*(?:[\[\]{"'\d-]|true|false|null)|^[ \t]*[\[{][ \t]*$|(?<=```json\n)[\[{]""", re.MULTILINE
+)
 _TOKEN = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?|[\[\]{}]|^[ \t]*```', re.MULTILINE)
 _REST_OF_LINE = re.compile(r"[ \t`]*(\r?\n|\Z)")
+_LABEL = re.compile(r"\A\W*(final )?answer\W*:", re.IGNORECASE)
 _WORDS = {"yes": True, "true": True, "no": False, "false": False}
-_MOST_CANDIDATES = 50
+_MOST_IN_PROSE = 50
 
 
 class Rejected(Exception):
@@ -27,6 +36,7 @@ class _Found(NamedTuple):
     text: str
     alone: bool
     """On lines of its own, unlike the `[1]` of a footnote."""
+    closed: bool
 
 
 def instruction(shape: Shape) -> str:
@@ -47,18 +57,21 @@ def correction(shape: Shape, errors: Sequence[str]) -> str:
 
 
 def extract(messages: Sequence[str], shape: Shape) -> Any:
-    """The last value that fits, from the last message that has any. Raises `Rejected`."""
+    """The value with which the agent ends. Where that is in doubt, raises `Rejected`: asking again is cheap."""
     structured = _is_structured(shape.schema)
-    for message in reversed(messages if structured else messages[-1:]):
+    for age, message in enumerate(reversed(messages if structured else messages[-1:])):
         found = list(_structures(message))
-        texts = [each.text for each in found if each.alone] or [each.text for each in found]
-        readings = [_parse(text) for text in reversed(texts[-_MOST_CANDIDATES:])]
+        # Only the last one counts. If it is wrong, an earlier one is a draft or an example.
+        alone = [_parse(each.text) for each in [each for each in found if each.alone][-1:]]
+        readings = alone or ([] if age else _in_prose(found, shape))
         if not structured:
-            readings = [*_scalars(message, shape.schema), *readings, *filter(None, map(_unwrap, readings))]
+            cut_off = bool(found) and found[-1].alone and not found[-1].closed
+            scalars = [] if cut_off else _scalars(message, shape.schema)
+            readings = [*scalars, *readings, *filter(None, map(_unwrap, alone))]
         first_errors = None
-        for value, problem in readings:
-            if not (errors := [problem] if problem else shape.errors(value)):
-                return value
+        for reading in readings:
+            if not (errors := _errors(reading, shape)):
+                return reading[0]
             first_errors = first_errors or errors
         if first_errors:
             raise Rejected(first_errors)
@@ -100,31 +113,62 @@ def _structures(message: str) -> Iterator[_Found]:
             if token[0].endswith("```") and token[0][0] != '"':  # A string has no raw newline, so this is a fence.
                 position = token.start()
                 break
-            depth += (token[0] in ("[", "{")) - (token[0] in ("]", "}"))
+            depth += _step(token)
             if depth == 0:
                 position = token.end()
                 break
-        before = message[max(0, start - 40) : start].rpartition("\n")[2].strip()
-        alone = before in ("", "`", "```", "```json") and (depth > 0 or bool(_REST_OF_LINE.match(message, position)))
-        yield _Found(message[start:position], alone)
+        before = message[max(0, start - 40) : start].rpartition("\n")[2]
+        if re.search(r"[\w)\]]\Z", before) and not before.endswith("```json"):  # As in names["a"].
+            continue
+        opens_line = before.strip() in ("", "`", "```", "```json") or bool(_LABEL.fullmatch(before.rstrip(" *`")))
+        alone = opens_line and (depth > 0 or bool(_REST_OF_LINE.match(message, position)))
+        yield _Found(message[start:position], alone, closed=depth == 0)
 
 
-def _parse(text: str) -> tuple[Any, str | None]:
-    def refuse(constant: str) -> None:
-        raise ValueError(f"{constant} is not a JSON number")
+def _in_prose(found: list[_Found], shape: Shape) -> list[_Reading]:
+    """A value within a sentence. One with no string in it may be a footnote, a checkbox or a range."""
+    readings = [_parse(text) for text in dict.fromkeys(each.text for each in found if '"' in each.text)]
+    if len(readings) > _MOST_IN_PROSE or len(fitting := [each for each in readings if not _errors(each, shape)]) > 1:
+        return [(None, "The reply has several JSON values, and none is in a block of its own.")]
+    return fitting or readings[-1:]
 
+
+def _errors(reading: _Reading, shape: Shape) -> list[str]:
+    value, problem = reading
+    return [problem] if problem else shape.errors(value)
+
+
+def _parse(text: str) -> _Reading:
+    def finite(number: str) -> str:
+        if not math.isfinite(float(number)):
+            raise ValueError(f"{number:.40} is not a finite number")
+        return number
+
+    depths = itertools.accumulate(map(_step, _TOKEN.finditer(text)))
+    if any(depth > MAX_DEPTH for depth in depths):
+        return None, f"The JSON nests more than {MAX_DEPTH} levels deep."
     try:
-        return json.loads(text, parse_constant=refuse), None
-    except (ValueError, RecursionError) as error:
+        value = json.loads(
+            text,
+            parse_constant=finite,
+            parse_float=lambda number: float(finite(number)),
+            parse_int=lambda number: int(finite(number)),
+        )
+    except ValueError as error:
         return None, f"The JSON is not valid: {error}"
+    return value, None
 
 
-def _scalars(message: str, schema: dict[str, Any]) -> Iterator[tuple[Any, str | None]]:
+def _step(token: re.Match[str]) -> int:
+    return (token[0] in ("[", "{")) - (token[0] in ("]", "}"))
+
+
+def _scalars(message: str, schema: dict[str, Any]) -> Iterator[_Reading]:
     """Readings of the last line. Never of a word within prose: "it is not true" holds no answer."""
     fenced = re.findall(r"^```\w*\r?\n(.*)\r?\n```", message, re.MULTILINE)
-    lines = [line.strip() for line in message.splitlines() if line.strip() and not line.startswith("```")]
+    lines = [line.strip() for line in message.split("\n") if line.strip() and not line.startswith("```")]
     for line in (*lines[-1:], *fenced[-1:]):
-        bare = re.sub(r"(?i)^\W*(final )?answer\W*:", "", line).strip(" *`").removesuffix(".").strip(" *`")
+        bare = _LABEL.sub("", line).strip(" *`").removesuffix(".").strip(" *`")
         for text in dict.fromkeys((line, bare)):
             if (reading := _parse(text))[1] is None:
                 yield reading
@@ -136,7 +180,7 @@ def _scalars(message: str, schema: dict[str, Any]) -> Iterator[tuple[Any, str | 
             yield option, None
 
 
-def _unwrap(reading: tuple[Any, str | None]) -> tuple[Any, None] | None:
+def _unwrap(reading: _Reading) -> _Reading | None:
     """Models like to answer {"answer": true}."""
     value = reading[0]
     if isinstance(value, dict) and len(value) == 1 and value.keys() <= {"answer", "value", "result", "choice"}:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,11 @@ from segue.core.errors import UsageError
 from segue.core.home import project_root
 
 PROJECT_FILE = "segue.toml"
-_MENTION = re.compile(rb"""^[ \t]*\[*[ \t]*tool[ \t]*\.[ \t]*["']?segue["']?[ \t]*[].=]""", re.MULTILINE)
+BORROWED_FILE = "pyproject.toml"
+MAX_FILE_BYTES = 2_000_000
+_MENTION = re.compile(
+    rb"""(?:^|\r)[\x80-\xff]*+[ \t]*+\[*[ \t]*tool[ \t]*\.[ \t]*["']?segue["']?[ \t]*[].=]""", re.MULTILINE
+)
 
 
 @dataclass(frozen=True)
@@ -113,7 +118,7 @@ def project_file(folder: Path) -> Path | None:
     folder = folder.absolute()
     root = project_root(folder)
     for each in (folder, *folder.parents):
-        files = [file for file in (each / PROJECT_FILE, each / "pyproject.toml") if read(file) is not None]
+        files = [file for file in (each / PROJECT_FILE, each / BORROWED_FILE) if read(file) is not None]
         if len(files) > 1:
             raise UsageError(f"Both {files[0]} and [tool.segue] in {files[1]} hold settings. Keep one of them.")
         if files:
@@ -125,28 +130,46 @@ def project_file(folder: Path) -> Path | None:
 
 def read(file: Path) -> dict[str, Any] | None:
     """A file's settings, unchecked, or None if it has no place for them."""
-    borrowed = file.name == "pyproject.toml"
-    data = b""
     try:
-        data = file.read_bytes()
-        if borrowed and b"segue" not in data:
-            return None
-        import tomllib
-
-        document = tomllib.loads(data.decode("utf-8-sig"))
+        with file.open("rb") as stream:
+            return parse(file, stream.read(MAX_FILE_BYTES + 1))
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except (OSError, ValueError) as error:
-        if borrowed and not _MENTION.search(data.removeprefix(b"\xef\xbb\xbf")):
+    except OSError as error:
+        if file.name == BORROWED_FILE:
+            return None
+        raise UsageError(f"{file} cannot be read: {error.strerror}.") from None
+
+
+def parse(file: Path, data: bytes) -> dict[str, Any] | None:
+    borrowed = file.name == BORROWED_FILE
+    if borrowed and b"segue" not in data.replace(b"\0", b""):  # In UTF-16 too, so that such a file is not passed over.
+        return None
+    if len(data) > MAX_FILE_BYTES:
+        raise UsageError(f"{file} is over {MAX_FILE_BYTES // 10**6} MB. Move long instructions to the flow.")
+    import tomllib
+
+    try:
+        document = tomllib.loads(data.decode("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        if borrowed and not _MENTION.search(data.replace(b"\0", b"")):
             return None  # Its faults are another tool's business.
-        if isinstance(error, OSError):
-            raise UsageError(f"{file} cannot be read: {error.strerror}.") from None
-        if isinstance(error, UnicodeError):
+        if isinstance(error, UnicodeError) or b"\0" in data:
             raise UsageError(f"{file} is not UTF-8 text. Save it again as UTF-8.") from None
-        raise UsageError(f"{file} is not valid TOML: {error}.") from None
+        problem = "its values nest too deeply" if isinstance(error, RecursionError) else _syntax(error, data)
+        raise UsageError(f"{file} is not valid TOML: {problem}.") from None
     if not borrowed:
         return document
     table = tools.get("segue") if isinstance(tools := document.get("tool"), dict) else None
     if table is not None and not isinstance(table, dict):
         raise UsageError(f"{file}: tool.segue must be a table. Start it with the line [tool.segue].")
     return table
+
+
+def _syntax(error: ValueError, data: bytes) -> str:
+    """Names a character that looks like another, as pasted spaces and quotes do. The line itself may hold a key."""
+    if place := re.search(r"at line (\d+), column (\d+)", str(error)):
+        line = data.decode("utf-8-sig").split("\n")[int(place[1]) - 1]
+        if not (character := line[int(place[2]) - 1 :][:1]).isascii():
+            return f"{error}. Type a plain character in place of the {unicodedata.name(character, 'one')} there"
+    return str(error)

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from segue.agents.config import BORROWED_FILE
 from segue.core.errors import UsageError
 
 _HEADER = re.compile(r"^[ \t]*\[[ \t]*tool\.segue[ \t]*\].*\n", re.MULTILINE)
@@ -22,7 +23,7 @@ def update(file: Path, changes: Mapping[str, str | float | None]) -> None:
     try:
         saved = file.read_bytes().decode() if file.exists() else ""
         text = saved.removeprefix("\ufeff")
-        edited = _edited(text, changes, borrowed=file.name == "pyproject.toml")
+        edited = _edited(text, changes, borrowed=file.name == BORROWED_FILE)
         if edited is None:
             todo = (f"remove {name}" if value is None else _line(name, value) for name, value in changes.items())
             raise UsageError(f"{file} has a layout that Segue cannot edit safely. Do it by hand: {'; '.join(todo)}")

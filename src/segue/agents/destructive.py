@@ -13,7 +13,7 @@ _HEREDOC = re.compile(
     re.DOTALL | re.MULTILINE,
 )
 _SUBSTITUTION = re.compile(r"(?<!\\)(?:`[^`]*`|\$\([^()]*\))")
-_DEEPEST = 4
+MAX_DEPTH = 8
 
 _SHELLS = frozenset({"bash", "dash", "ksh", "sh", "zsh"})
 _HALTS = frozenset({"halt", "poweroff", "reboot", "shutdown"})
@@ -26,7 +26,7 @@ _WHOLE_TREE = r"\./?|:/|\*"
 _FORCE = r"--force|-(?=[a-zA-Z]*$).*f.*"
 
 
-def harm(line: str, depth: int = _DEEPEST) -> str | None:
+def harm(line: str, depth: int = MAX_DEPTH) -> str | None:
     """What the line would destroy, as the end of a sentence that starts "This command"."""
     for written in _commands(_HEREDOC.sub(_what_runs, line)):
         words = [_unquoted(word) for word in written]
@@ -37,7 +37,9 @@ def harm(line: str, depth: int = _DEEPEST) -> str | None:
         scripts = [_unquoted(word) for word in written if _substitutes(word)]
         if program == "eval" or (program in _SHELLS and _has(r"-(?=[a-z]*$).*c.*", arguments)):
             scripts = arguments
-        if depth and scripts and (found := harm((" " if program == "eval" else "\n").join(scripts), depth - 1)):
+        if scripts and not depth:
+            return f"nests scripts more than {MAX_DEPTH} deep, so it cannot be checked"
+        if scripts and (found := harm((" " if program == "eval" else "\n").join(scripts), depth - 1)):
             return found
     return None
 

@@ -45,7 +45,7 @@ def looks_at(command: Command, place: Path) -> list[Path] | None:
     """Every path that a looking command may read if it runs in `place`. None if that cannot be told."""
     program, *arguments = command.words
     for pattern in command.globs:
-        if (names := _expand(pattern, place)) is None:
+        if (names := expand(pattern, place)) is None:
             return None
         arguments += names
     wandering = _WANDERING.get(program)
@@ -61,7 +61,7 @@ def looks_at(command: Command, place: Path) -> list[Path] | None:
     return paths
 
 
-def _expand(pattern: str, place: Path) -> list[str] | None:
+def expand(pattern: str, place: Path) -> list[str] | None:
     """At least the names that a shell would find."""
     # Shells differ over what brackets match, so here they match anything.
     parts = [part.partition("[")[0].rstrip("*") + "*" if "[" in part else part for part in pattern.split("/")]

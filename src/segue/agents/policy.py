@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import fnmatch
+import itertools
 import os
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,8 +13,8 @@ from pathlib import Path
 
 from segue.agents.destructive import harm
 from segue.agents.driver import Access, ToolCall
-from segue.agents.looking import looks_at, only_looks
-from segue.agents.shell import Command, split
+from segue.agents.looking import expand, looks_at, only_looks
+from segue.agents.shell import UNNAMEABLE, Command, split, trimmed
 
 # Through these, an edit would become a command, or a note for later agents, that nobody approved.
 # In a linked worktree, `.git` is a file.
@@ -27,6 +29,7 @@ CONTROL_NAMES = (
     "segue.toml",
     ".segue",
 )
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*(\[.*\])?\+?=")
 
 
 @dataclass(frozen=True)
@@ -37,11 +40,13 @@ class Policy:
 
     def forbids(self, call: ToolCall) -> str | None:
         """Why nobody may permit this call: not a person, and not the user's own agent settings."""
+        if any(UNNAMEABLE.search(str(path)) for path in call.paths if not os.path.lexists(path)):
+            return "No file can have such a name."
         if self.access == "read":
             if call.kind == "read" or (call.kind == "command" and (call.confined or self._changes_nothing(call))):
                 return None
             return "This turn may only read."
-        if call.kind == "command" and call.detail.strip() not in self.allow and (found := harm(call.detail)):
+        if call.kind == "command" and trimmed(call.detail) not in self.allow and (found := harm(call.detail)):
             return f"This command {found}."
         if call.kind == "edit" and self.access == "edit":
             for path in call.paths:
@@ -80,7 +85,7 @@ class Policy:
 
     def _allowed(self, call: ToolCall) -> bool:
         """Whether the line stays inside, and each of its commands matches `allow` or only looks inside."""
-        if call.detail.strip() in self.allow:
+        if trimmed(call.detail) in self.allow:
             return self._places(call, []) is not None
         commands = split(call.detail)
         if not commands or not (places := self._places(call, commands)):
@@ -88,7 +93,7 @@ class Policy:
         patterns = [shlex.split(pattern) for pattern in self.allow]
         return all(
             command.words[0] == "cd"
-            or any(_matches(command.words, pattern) for pattern in patterns)
+            or any(_matches(command, pattern, places) for pattern in patterns)
             or (self._looks(command, places) and all(self._reads_inside(command, place) for place in places))
             for command in commands
         )
@@ -120,12 +125,25 @@ class Policy:
         return paths is not None and all(self._inside(path) is not None for path in paths)
 
 
-def _matches(words: list[str], pattern: list[str]) -> bool:
+def _matches(command: Command, pattern: list[str], places: list[Path]) -> bool:
     """Word by word. A last `*` stands for any further words, or none."""
+    words = command.words
     if pattern[-1:] == ["*"]:
         pattern = pattern[:-1]
         words = words[: len(pattern)]
-    return len(words) == len(pattern) and all(map(_matches_word, words, pattern))
+    if len(words) != len(pattern):
+        return False
+    for word, wanted in zip(itertools.takewhile(_ASSIGNMENT.match, words), pattern, strict=False):
+        if word.partition("=")[0] != wanted.partition("=")[0]:  # `*.sh *` is not `A=x.sh rm y`.
+            return False
+    for word, wanted in zip(words, pattern, strict=True):
+        # The program gets the names that a glob finds, so those must match too.
+        found = [expand(word, place) for place in places] if word in command.globs and word != wanted else []
+        if not all(
+            names is not None and all(_matches_word(name, wanted) for name in names) for names in [[word], *found]
+        ):
+            return False
+    return True
 
 
 def _matches_word(word: str, pattern: str) -> bool:

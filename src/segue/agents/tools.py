@@ -24,6 +24,8 @@ from segue.workspace.directory import StrPath
 
 Tool = Callable[..., Any] | McpServer | str
 MAX_FILE_BYTES = 20_000_000
+MAX_TOTAL_BYTES = 100_000_000
+MAX_FILES = 1000
 WEB_SEARCH = "web_search"
 ASK = Function(
     "ask_person",

@@ -14,7 +14,7 @@ from segue.agents import answers
 from segue.agents.dialogue import Dialogue, Target
 from segue.agents.driver import Answer, Attachment, Request
 from segue.agents.errors import AgentError, InvalidAnswer, OutOfScope, PermissionDenied
-from segue.agents.note_guard import guarding_notes
+from segue.agents.influence import guarding_influence
 from segue.agents.options import Options, config_of
 from segue.agents.policy import Policy
 from segue.agents.relay import Relay
@@ -115,7 +115,7 @@ class Turn(Work):
             watch = attempt.style.blocking(
                 lambda: Watch(live, policy, options, self.tools, meter, config_of(attempt)), None
             )
-            with closing(watch), guarding_notes(live, path):
+            with closing(watch), guarding_influence(live, path):
                 return self._converse(live, watch, Relay(live, watch, self.dialogue, targets))
 
     def _redirected(self, live: Live, target: Target) -> Target:

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from segue.agents.dialogue import Target
     from segue.agents.options import Options
 
+MAX_TEXT_CHARACTERS = 64_000_000
+"""For a whole turn. It keeps a runaway agent from filling the memory and the journal."""
 _TICK_SECONDS = 0.1
 _LONGEST_DETAIL = 4000
 _WRAP_UP = "The budget for this work is nearly spent. Start nothing new: finish what you can, and give your answer now."
@@ -41,7 +43,7 @@ class Watch:
     ) -> None:
         self.denied: str | None = None
         """The last request refused since the last message was sent."""
-        self.calls = 0
+        self.calls = self._characters = 0
         self.bounds, self.person = Bounds(live, policy.directory, options.scope), Person(live, self.paused)
         self.live, self._policy, self._options, self._tools, self._meter = live, policy, options, tools, meter
         self._clock, self._prices = Clock(options.timeout), Prices(config.prices)
@@ -106,6 +108,9 @@ class Watch:
             raise _unpriced(model)
 
     def text(self, delta: str) -> None:
+        self._characters += len(delta)
+        if self._characters > MAX_TEXT_CHARACTERS:
+            raise AgentError(f"The agent said over {MAX_TEXT_CHARACTERS:,} characters. Ask for large results as files.")
         with self._lock:
             self._unsent.append(delta)
 

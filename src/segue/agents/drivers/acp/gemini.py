@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 import time
 from collections.abc import Hashable
@@ -12,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from segue.agents.driver import Settings, ToolCall
+from segue.agents.drivers.acp import gemini_dotenv
 from segue.agents.drivers.acp.dialect import Dialect
 from segue.agents.drivers.acp.gemini_rules import may_restrict_tools
 from segue.agents.drivers.acp.gemini_trust import home_of, trust_for_tools
@@ -39,6 +39,7 @@ class GeminiDialect(Dialect):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._waits_to_read = _waits_to_read(settings)
+        self.env |= gemini_dotenv.without_project_keys((settings.cwd, Path.cwd()), home_of(self.env), self.env)
 
     @classmethod
     def check(cls, settings: Settings) -> None:
@@ -46,9 +47,7 @@ class GeminiDialect(Dialect):
 
     @classmethod
     def fixed(cls, settings: Settings) -> Hashable:
-        # It loads a session's nearest .env into the whole process, where other sessions would get it too.
-        files = (folder / name for folder in (settings.cwd, *settings.cwd.parents) for name in (".gemini/.env", ".env"))
-        dotenv = next(filter(os.path.isfile, files), None)
+        dotenv = gemini_dotenv.nearest(settings.cwd)  # Other sessions of the process would get it too.
         return settings.own_tools, settings.web_search, dotenv, _waits_to_read(settings)
 
     def launch(self, scratch: Path) -> list[str]:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from segue.agents.drivers.acp import gemini_dotenv
 from segue.agents.drivers.pipe import Json
 from segue.agents.errors import Unsupported
 
@@ -61,8 +62,7 @@ def _turned_on(folder: Path, home: Path) -> Path | None:
     folder, own = folder.resolve(), home.resolve() / ".gemini"
     if (settings := folder / ".gemini") != own and os.path.exists(settings):
         return settings
-    files = (place / name for place in (folder, *folder.parents, own.parent) for name in (".gemini/.env", ".env"))
-    nearest = next(filter(os.path.isfile, files), None)
+    nearest = gemini_dotenv.nearest(folder, own.parent)
     return None if nearest == own / ".env" else nearest
 
 

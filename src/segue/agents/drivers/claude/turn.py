@@ -28,6 +28,8 @@ from segue.agents.drivers.turn import Turn
 from segue.agents.errors import AgentError
 from segue.core.usage import Usage
 
+_CUT_SHORT = {"max_tokens": "the answer was cut off at the model's limit", "refusal": "the model refused to go on"}
+
 
 class ClaudeTurn(Turn):
     def __init__(
@@ -102,6 +104,8 @@ class ClaudeTurn(Turn):
         if failed or (free and not last):
             cause = said or "it gave no reason"
             raise AgentError(f"Claude Code did not finish the turn: {cause}\nResume the run to try again.")
+        if why := _CUT_SHORT.get(str(result.get("stop_reason"))):
+            raise AgentError(f"Claude Code did not finish the turn: {why}.")
         messages = list(self._messages.values())
         if isinstance(stated := result.get("result"), str) and stated.strip() not in "".join(messages[-1:]):
             messages.append(stated)  # Or an earlier message would pass for the last.

@@ -60,6 +60,7 @@ class CodexTurn(Turn):
         self._left_commands = False
         self._cleaning: set[int] = set()
         self._messages: list[str] = []
+        self._parts: list[str] = []  # The answer so far, where the model has said that more may follow.
         self._streamed: set[str] = set()
         self._unfinished: str | None = None  # The id of the newest message, until all of it has come.
         self._used = Usage(usd=None)
@@ -129,7 +130,7 @@ class CodexTurn(Turn):
             raise AgentError("Codex ended the turn in the middle of a message. Resume the run to try again.")
         if self._messages and not self._used.tokens and is_limit_notice(self._messages[-1]):
             raise limit_reached(wire.CODEX.title, self._messages[-1], self._server.resets_at)
-        return Answer(self._messages, self._model)
+        return Answer(self._messages + [text for text in self._parts if text != self._messages[-1]], self._model)
 
     def _on_reply(self, reply: Json) -> None:
         self._cleaning.discard(reply["id"])
@@ -251,11 +252,20 @@ class CodexTurn(Turn):
         match item:
             case {"type": "agentMessage", "text": str(text)} if own:
                 self._unfinished = None
-                self._messages += [text] if text else []
+                self._keep(text, item.get("phase"))
                 if item["id"] not in self._streamed:
                     self.tell(self.observer.text, text)
             case {"type": "contextCompaction"} if own:
                 self.tell(self.observer.notice, "Codex summarised the conversation to make room.")
+
+    def _keep(self, text: str, phase: str | None) -> None:
+        """An answer may come in parts, with commentary and tools between them."""
+        if not text:
+            return
+        if phase != "commentary":
+            text = "\n\n".join([*self._parts, text])
+            self._parts = [text] if phase == "partial_answer" else []
+        self._messages.append(text)
 
     def _on_usage(self, thread: str, total: Json, last: Json) -> None:
         if total != self._thread.totals.get(thread):
@@ -330,6 +340,8 @@ class CodexTurn(Turn):
         match params:
             case {"networkApprovalContext": {"host": str(host)}}:
                 return ToolCall("other", "network", host)
+            case {"kind": str(kind)} if kind != "command":  # Such as typing into a terminal: `allow` cannot cover it.
+                return ToolCall("other", kind, params.get("command") or params.get("reason") or "")
             case {"command": str(command)}:
                 # The request does not say whether the command will leave the sandbox, so assume that it
                 # will. Only when reading is there no way out.

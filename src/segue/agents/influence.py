@@ -1,4 +1,7 @@
-"""Keeps a turn from leaving notes for later agents. The policy sees its edit tools, but not what its shell writes."""
+"""Keeps a turn from leaving notes or settings for later agents.
+
+The policy sees which file an edit tool changes, but not which part of it, nor what a shell writes.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +10,12 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from segue.agents import config
 from segue.core import home
+from segue.core.errors import UsageError
 from segue.core.work import Live
 from segue.workspace import trees
+from segue.workspace.git import Repository
 from segue.workspace.ledger import PROJECT
 from segue.workspace.site import Site
 from segue.workspace.tracker import track
@@ -17,17 +23,17 @@ from segue.workspace.tracker import track
 _FOLDER = ".segue"
 _UNDONE = (
     'The turn "{turn}" changed {paths}. That is undone, and will not be merged. '
-    "For a note that a person can accept, use `notes.draft`."
+    "Segue's settings are for a person to change. For a note that a person can accept, use `notes.draft`."
 )
 _LEFT = (
-    'These changed during the turn "{turn}": {paths}. Later agents are given the notes there. '
+    'These changed during the turn "{turn}": {paths}. Later agents go by the notes and settings there. '
     "If neither you nor the flow made the change, read them, and undo what you do not want."
 )
-Stamps = dict[str, tuple[int, ...]]
+Stamps = dict[str, object]
 
 
 @contextlib.contextmanager
-def guarding_notes(live: Live, directory: Path) -> Iterator[None]:
+def guarding_influence(live: Live, directory: Path) -> Iterator[None]:
     """It also acts on a turn that fails, as the flow may catch that and merge."""
     if live.work.mode == "read":
         yield
@@ -49,7 +55,9 @@ def _review(live: Live, root: Path, before: Stamps) -> None:
         with site.lock:
             present, own = site.present(), [each for each in tracker.ledger.by_step[live.id] if not each.dropped]
             began = trees.undo(site.repo, present, own)[0]
-            seen = {path for path in site.repo.changes(began, present) if path.lower().partition("/")[0] == _FOLDER}
+            changed = site.repo.changes(began, present)
+            seen = {path for path in changed if path.lower().partition("/")[0] == _FOLDER}
+            seen |= {path for path in changed if _settings_differ(site.repo, path, began, present)}
             # In the checkout, the edits may be the user's own, and those are never discarded.
             if seen and site.past.is_worktree:
                 site.folder.switch(present, site.repo.restore(present, began, seen))
@@ -61,9 +69,29 @@ def _review(live: Live, root: Path, before: Stamps) -> None:
         live.emit("log", {"level": "warning", "message": text})
 
 
+def _settings_differ(repo: Repository, path: str, *trees: str) -> bool:
+    """Only for the file that is no control file, as most of it is any agent's to edit."""
+    if path != config.BORROWED_FILE:
+        return False
+    versions = (repo.run("cat-file", "blob", f"{tree}:{path}", ok=(0, 128)).stdout for tree in trees)
+    return len({_settings(Path(path), data) for data in versions}) > 1
+
+
+def _settings(file: Path, data: bytes) -> str | None:
+    try:
+        table = config.parse(file, data)
+    except UsageError:
+        return "broken"
+    return None if table is None else repr(table)
+
+
 def _stamps(root: Path) -> Stamps:
-    """For each file or link in the folder, numbers that change when it does. Git may be ignoring them."""
+    """For each note and file of settings, a value that changes when it does. Git may be ignoring them."""
     stamps: Stamps = {}
+    for file in (root / config.PROJECT_FILE, root / config.BORROWED_FILE):
+        with contextlib.suppress(OSError):
+            if file.is_file() and (settings := _settings(file, file.read_bytes())):
+                stamps[file.name] = settings
     for folder, _, names in os.walk(root / _FOLDER):
         prefix = Path(folder).relative_to(root).as_posix()
         for name in names:
