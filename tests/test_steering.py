@@ -316,6 +316,26 @@ class TestNotify:
             assert json.loads(project.notes()[0])[1]["status"] == "asking"
         eventually(lambda: project.noted("r: waiting"))
 
+    def test_it_hears_once_of_a_run_that_is_killed(self, project):
+        self.configure(project, sys.executable, "-c", self.NOTING)
+        project.flow("os.kill(os.getpid(), 9)")
+        project.run(expect=-9)
+        eventually(lambda: project.noted("r: interrupted"))
+        project.flow("return 1")
+        project.resume()
+        assert [json.loads(note)[1]["status"] for note in project.notes()] == ["interrupted", "completed"]
+
+    def test_it_hears_of_a_stop_that_leaves_a_step_unfinished(self, project):
+        self.configure(project, sys.executable, "-c", self.NOTING)
+        project.flow(
+            "import segue.terminal.session, time\n"
+            "segue.terminal.session.GRACE_SECONDS = 0.1\n"
+            "parallel(step(lambda n: os.kill(os.getpid(), 15) if n else time.sleep(600)), [0, 1])"
+        )
+        project.run(expect=4)
+        eventually(lambda: project.noted("r: stopped: got SIGTERM"))
+        assert len(project.notes()) == 1
+
     def test_it_may_resume_the_run(self, project):
         again = f'[ $SEGUE_STATUS != waiting ] || {sys.executable} -m segue answer "$SEGUE_RUN" yes --resume'
         self.configure(project, "sh", "-c", again)

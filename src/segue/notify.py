@@ -1,4 +1,4 @@
-"""Runs the user's `notify` command when a run asks a question, and when an attempt ends."""
+"""Runs the user's `notify` command when a run asks a question, and when an attempt ends or dies."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ from segue.terminal.text import one_line
 PATIENCE_SECONDS = 2
 """A question that is answered at once, or that ends the run as `waiting`, needs no notice of its own."""
 LONGEST_SECONDS = 10
+_WITNESS = "import sys; notices = sys.stdin.readlines(); import segue.notify; segue.notify.send_last(notices)"
+"""It gets to the end of its input only if the run's process goes without killing it."""
 
 
 @contextlib.contextmanager
@@ -39,10 +41,18 @@ class _Notifier:
     def __init__(self, attempt: Attempt, command: Sequence[str]) -> None:
         self._run, self._folder, self._command = attempt.run, attempt.cwd, command
         self._untold: dict[str, Event] = {}
-        self._ending: Event | None = None
+        self._ending: dict[str, Any] | None = None
         self._timer: threading.Timer | None = None
         self._trouble: str | None = None
         self._lock = threading.Lock()
+        self._witness = subprocess.Popen(
+            [sys.executable, "-P", "-c", _WITNESS],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        self._leave_word(self._notice("interrupted", {"questions": [], "error": None, "reason": None, "usage": None}))
 
     def hear(self, event: Event) -> None:
         with self._lock:
@@ -57,12 +67,16 @@ class _Notifier:
                 self._untold.pop(event["question_id"], None)
             elif event["type"] == "run_done":
                 self._cancel_timer()
-                self._ending = event
+                details = {name: event.get(name) for name in ("questions", "error", "reason", "usage")}
+                self._ending = self._notice(event["status"], details)
+                self._leave_word(self._ending)  # A run that abandons a step exits at once.
 
     def close(self) -> None:
         self._cancel_timer()
-        if end := self._ending:
-            self._send(end["status"], {name: end.get(name) for name in ("questions", "error", "reason", "usage")})
+        self._witness.kill()
+        self._witness.communicate()
+        if self._ending:
+            self._send(self._ending)
         if self._trouble:
             print(f"Warning: The `notify` command {self._trouble}. `segue config` shows it.", file=sys.stderr)
 
@@ -74,18 +88,31 @@ class _Notifier:
         with self._lock:
             questions, self._untold = list(self._untold.values()), {}
         if questions:
-            self._send("asking", {"questions": questions})
+            self._send(self._notice("asking", {"questions": questions}))
 
-    def _send(self, status: str, details: dict[str, Any]) -> None:
+    def _notice(self, status: str, details: dict[str, Any]) -> dict[str, Any]:
         why = _why(details)
         message = one_line(f"{self._run.id}: {status}" + (f": {why}" if why else ""), 300)
         facts = {"run": self._run.id, "flow": self._run.flow, "folder": str(self._folder)}
-        facts |= {"status": status, "message": message}
-        env = os.environ | {f"SEGUE_{name.upper()}": value for name, value in facts.items()}
+        return facts | {"status": status, "message": message} | details
+
+    def _send(self, notice: dict[str, Any]) -> None:
         try:
-            self._trouble = _execute(self._command, env, json.dumps(facts | details)) or self._trouble
+            self._trouble = _execute(self._command, notice) or self._trouble
         except (OSError, ValueError) as error:
             self._trouble = f"could not be started ({error})"
+
+    def _leave_word(self, notice: dict[str, Any]) -> None:
+        """What the witness is to send if this process goes now."""
+        assert self._witness.stdin
+        with contextlib.suppress(OSError, ValueError):  # It has been ended.
+            self._witness.stdin.write(json.dumps([self._command, notice]).encode() + b"\n")
+            self._witness.stdin.flush()
+
+
+def send_last(notices: list[str]) -> None:
+    """In the witness. The run's process may have died in the middle of a line."""
+    _execute(*json.loads([line for line in notices if line.endswith("\n")][-1]))
 
 
 def _why(details: dict[str, Any]) -> str | None:
@@ -95,10 +122,12 @@ def _why(details: dict[str, Any]) -> str | None:
     return f"{error['type']}: {error['message']}" if error else details["reason"]
 
 
-def _execute(command: Sequence[str], env: dict[str, str], given: str) -> str | None:
+def _execute(command: Sequence[str], notice: dict[str, Any]) -> str | None:
     """What went wrong, if anything. Files stand in for pipes, which a child of the command could hold open."""
+    variables = {f"SEGUE_{name.upper()}": notice[name] for name in ("run", "flow", "folder", "status", "message")}
+    env = os.environ | variables
     with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as output:
-        stdin.write(given.encode() + b"\n")
+        stdin.write(json.dumps(notice).encode() + b"\n")
         stdin.seek(0)
         # Not in the project, where a relative name could find a program that an agent wrote.
         home = os.path.expanduser("~")
