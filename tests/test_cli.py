@@ -337,6 +337,16 @@ class TestQuestions:
         assert json.loads(project.segue("answer", "r", "5", "--question", first, "--resume").stdout) == [None, 5, -1]
         assert "no open question" in project.segue("answer", "r", "1", expect=2).stderr
 
+    def test_text_that_starts_with_a_dash_is_text(self, project):
+        project.flow("return [ask('First?'), ask('Second?')]")
+        project.run(expect=4)
+        assert "No such option" in project.segue("answer", "r", "--resme", expect=2).stderr
+        assert "requires an argument" in project.segue("answer", "r", "x", "--question", expect=2).stderr
+        project.segue("answer", "r", "- the quiet, very short one", "--resume", expect=4)
+        quiet = project.segue("answer", "--resume", "-q", "r", "--", "--force")
+        assert json.loads(quiet.stdout) == ["- the quiet, very short one", "--force"]
+        assert quiet.stderr.startswith("✓ Completed")
+
 
 class TestJournal:
     STEPS = "@step\ndef big(n):\n    return 'x' * 50_000\n@flow\ndef main():\n    for n in range(40):\n        try:\n            big(n); note(n)\n        except Exception:\n            note('swallowed')\n"
@@ -382,6 +392,24 @@ class TestJournal:
             result = project.segue(*command, expect=1)
             assert "is damaged" in result.stdout + only_our_message(result)
         assert self.file(project).read_bytes() == damaged
+
+    def test_an_event_that_is_no_json_is_damage(self, project):
+        project.flow("log('Hello')")
+        project.run()
+        with contextlib.closing(sqlite3.connect(self.file(project))) as db, db:
+            db.execute("UPDATE events SET data = '{' WHERE type = 'log'")
+        assert "is damaged (event " in only_our_message(project.segue("logs", "r", expect=1)).splitlines()[-1]
+
+    def test_clean_wipes_a_small_run_and_does_not_rewrite_the_file(self, project):
+        project.write(self.STEPS + "@flow\ndef small(): log('to be ' + 'forgotten')")
+        project.segue("run", "flow.py:small", "--id", "small")
+        project.run()
+        with contextlib.closing(sqlite3.connect(self.file(project))) as db:
+            before = db.execute("PRAGMA schema_version").fetchall()  # VACUUM raises it.
+        project.segue("clean", "small", "--yes")
+        assert b"to be forgotten" not in project.stored_bytes()
+        with contextlib.closing(sqlite3.connect(self.file(project))) as db:
+            assert db.execute("PRAGMA schema_version").fetchall() == before
 
     def test_clean_shows_asks_and_spares_unfinished_runs(self, project):
         project.write(self.STEPS + "@flow\ndef asks(): ask('?')")

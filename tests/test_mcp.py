@@ -255,7 +255,8 @@ def test_claude_code_drives_a_run(project):
 
 def test_codex_calls_it(project):
     with serve() as server:
-        said = added("codex", project, server)("exec", "--skip-git-repo-check", script({"tool": "list_runs"}))
+        codex, waiting = added("codex", project, server), ["-c", "mcp_servers.segue.required=true"]
+        said = codex("exec", *waiting, "--skip-git-repo-check", script({"tool": "list_runs"}))
     assert "runs" in said and "more" in said
 
 

@@ -34,9 +34,10 @@ from harness.tables import Goal, Pieces
 from repeats.job import BRANCHES, EDITED, TURNS
 
 CAP = 120
+_REWORDING = f'.replace("Do", "Redo" if (branch, turn) == {EDITED} else "Do")'
 EDITS = {
-    "data": ("    return text\n", f'    return text.replace("Do", "Redo") if (branch, turn) == {EDITED} else text\n'),
-    "code": ("model(prompt)\n", f'model(prompt.replace("Do", "Redo") if (branch, turn) == {EDITED} else prompt)\n'),
+    "data": ('</task>"\n', f'</task>"{_REWORDING}\n'),
+    "code": ("model(prompt)\n", f"model(prompt{_REWORDING})\n"),
 }
 FEWEST = TURNS - EDITED[1]
 

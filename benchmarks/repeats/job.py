@@ -9,8 +9,7 @@ EDITED = (17, 1)
 
 def prompt_for(branch: int, turn: int, answer: str) -> str:
     """The flow calls this, and passes the text to the step."""
-    text = f"<task>Do part {turn} of task {branch}. So far: {answer}</task>"
-    return text
+    return f"<task>Do part {turn} of task {branch}. So far: {answer}</task>"
 
 
 def take_turn(model: Callable[[str], str], branch: int, turn: int, prompt: str) -> str:

@@ -107,6 +107,17 @@ def test_a_print_to_a_pipe_is_left_alone(run, monkeypatch):
     assert piped.getvalue() == "data\n"
 
 
+def test_prose_wraps_between_words_and_a_command_to_approve_does_not(terminal, run):
+    terminal.resize(60, 24)
+    prose, command = "Which of these databases should the migration be tried against first of all?", "echo word " * 9
+    run.script.question("q1", f"{prose}\n{command}end", {"type": "boolean"}, approval=True)
+    run.send()
+    lines = prompted(terminal).splitlines()
+    assert "? Which of these databases should the migration be tried" in lines
+    assert "against first of all?" in lines
+    assert f"  {command}end" in lines
+
+
 def test_no_color_is_respected(terminal, monkeypatch):
     monkeypatch.setenv("NO_COLOR", "1")
     run = Watched(terminal)
@@ -123,7 +134,8 @@ def test_questions_take_turns_and_ask_again_until_the_answer_fits(terminal, run)
     run.script.question("q2", "Go on?", {"type": "boolean"}, plan=plan())
     run.send()
     text = prompted(terminal)
-    assert all(part in text for part in ("2  prod", "the answer will be: staging"))
+    assert "2  prod" in text
+    assert "the answer will be: staging" in " ".join(text.split())
     assert "Go on?" not in text
     terminal.type("prod\x1b[D\n")
     assert "Arrow" in prompted(terminal, 2)

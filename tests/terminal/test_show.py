@@ -3,8 +3,12 @@ import io
 import pytest
 from terminal.script import ERROR, Script, usage
 
+from segue import agent, flow, parallel, phase, step
+from segue.control.runs import around_step
 from segue.core.errors import UsageError
+from segue.core.journal import Journal
 from segue.terminal.show import show, show_step
+from segue.testing import ScriptedAgent
 
 
 def shown(script, status="completed", **options):
@@ -88,3 +92,31 @@ def test_a_step_shows_its_error_or_how_far_it_got():
 def test_an_unknown_step_points_to_the_list():
     with pytest.raises(UsageError, match="segue show r1"):
         step_shown(Script(), 99)
+
+
+def test_the_events_around_a_step_show_it_as_the_whole_run_does(here):
+    @step
+    def echo(item):
+        return item
+
+    @flow
+    def main(word):
+        with phase("Work"):
+            parallel(lambda item: (agent()(f"{word} {item}"), echo(item)), range(3))
+
+    for word in ("Plan", "Plan", "Build"):
+        assert main.run(word, id="r", agent=ScriptedAgent(str.upper), yes=True).error is None
+
+    def told(events, id):
+        try:
+            show_step(events, id, stream := io.StringIO())
+        except UsageError as error:
+            return str(error)
+        return stream.getvalue()
+
+    with Journal.here() as journal:
+        run = journal.run("r")
+        events = list(journal.events(run))
+        texts = {id: told(around_step(journal, run, id), id) for id in [*range(len(events) + 2), 2**70]}
+    assert texts == {id: told(events, id) for id in texts}
+    assert sum("It will not be reused" in text for text in texts.values()) >= 6

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import keyword
 import sys
@@ -72,3 +73,4 @@ class _Commands(click.Group):
 @click.version_option(package_name="segue", prog_name="segue")
 def main() -> None:
     """Durable workflows over coding agents. New here? Try `segue demo`."""
+    gc.freeze()  # The command is imported by now. Collecting among its objects would be a tenth of a short run.

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from segue.cli import running
+from segue.cli import attempts, options
 from segue.core.errors import UsageError
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -38,7 +38,7 @@ def build(words: tuple[str, ...], **given: Any) -> None:
     from segue.building.flow import build as flow
 
     goal = " ".join(words).strip()
-    resuming = running.is_resuming(given["id"])
+    resuming = attempts.is_resuming(given["id"])
     if goal and given["plan"]:
         raise UsageError("A saved plan has its own goal. Give the one or the other.")
     if not (goal or given["plan"] or resuming):
@@ -47,11 +47,11 @@ def build(words: tuple[str, ...], **given: Any) -> None:
         start.check(Path.cwd(), given["base"], given["branch"], given["plan"], given["save_plan"])
         if given["plan"]:
             plan.load(given["plan"].absolute())
-    launch, output = running.plan_launch(given)
+    launch, output = attempts.plan_launch(given)
     launch.arguments = {
         name: value for name, value in {"goal": goal, **given}.items() if value and name in (*_OWN, "goal")
     }
-    sys.exit(running.execute(flow, launch, output))
+    sys.exit(attempts.execute(flow, launch, output))
 
 
-build.params += [*running.shared_options(), *running.resume_options()]
+build.params += [*options.shared_options(), *options.resume_options()]

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import click
 
-from segue.cli import running
+from segue.cli import attempts, options
 from segue.control import runs
-from segue.core.journal import Journal
+from segue.core.journal import Journal, RunRow
 from segue.terminal.text import one_line
 
 REMEMBERED = 10
@@ -45,7 +45,7 @@ class _Chat(click.Command):
 @click.pass_context
 def chat(context: click.Context, /, **given: Any) -> None:
     """Give one goal after another to `segue build`, which is told of the earlier ones. Limits are for each goal."""
-    running.plan_launch(given)
+    attempts.plan_launch(given)
     flags = context.meta["flags"]
     with contextlib.suppress(ImportError):  # For the arrow keys. Windows has its own.
         import readline  # noqa: F401
@@ -56,7 +56,7 @@ def chat(context: click.Context, /, **given: Any) -> None:
             _segue("build", *flags, *_building_on(earlier), f"--context={_told(earlier)}", "--", goal)
 
 
-chat.params += running.shared_options()
+chat.params += options.shared_options()
 
 
 def _earlier() -> list[Earlier]:
@@ -69,8 +69,8 @@ def _earlier() -> list[Earlier]:
         ]
 
 
-def _goal(journal: Journal, run: Any) -> str:
-    arguments = next(journal.events(run), {}).get("args", {})
+def _goal(journal: Journal, run: RunRow) -> str:
+    arguments = journal.event(run, 1).get("args", {})
     return str(arguments.get("goal") or f"the plan in {arguments.get('plan')}")
 
 

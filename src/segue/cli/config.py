@@ -12,6 +12,7 @@ from segue.agents import registry
 from segue.agents.config import PROJECT_FILE, in_force, load, project_file, read, user_file
 from segue.agents.config_editing import update
 from segue.agents.config_keys import dotted, looks_like_key, shown
+from segue.cli.options import Limit
 from segue.core.home import project_root
 from segue.terminal.text import clean, one_line
 
@@ -101,8 +102,6 @@ def _model(answer: str, agent: str) -> str:
 
 
 def _dollars(answer: str) -> Any:
-    from segue.cli.running import Limit
-
     if answer.strip() == _UNSET:
         return _UNSET
     dollars = Limit(float).convert(answer.strip().removeprefix("$"), None, None)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.resources
 import os
 import shlex
 import shutil
@@ -14,7 +13,7 @@ from typing import Any
 
 import click
 
-from segue.cli import loader, running
+from segue.cli import attempts, loader, options
 from segue.control.finding import find_run
 from segue.core.errors import SegueError, UsageError
 
@@ -24,21 +23,21 @@ _SCRIPTED = (
 )
 
 
-@click.command(params=running.shared_options())
+@click.command(params=options.shared_options())
 def demo(**given: Any) -> None:
     """Watch a flow repair a small project's failing tests, in a temporary copy. It needs no agent and no key."""
     if given["agent"] == "mock":
         raise UsageError(
             "The mock agent edits no files, so it cannot repair the tests. Plain `segue demo` is free too."
         )
-    launch, output = running.plan_launch(given | {"agent": given["agent"] or "demo"})
+    launch, output = attempts.plan_launch(given | {"agent": given["agent"] or "demo"})
     project = make_project(Path(tempfile.mkdtemp(prefix="segue-demo-")).resolve())
     click.echo(f"Running examples/fix_tests.py on a sample project in {project}", err=True)
     click.echo(_SCRIPTED + "\n" if not given["agent"] else "", err=True)
     os.chdir(project)
     # The sample's tests are unittest's, so that the demo needs nothing installed.
     launch.arguments = {"runner": shlex.join([Path(sys.executable).as_posix(), "-B", "-m", "unittest"])}
-    code = running.execute(loader.load_flow(project / "fix_tests.py", None), launch, output)
+    code = attempts.execute(loader.load_flow(project / "fix_tests.py", None), launch, output)
     if not (given["dry_run"] or given["as_json"]):
         with find_run(None) as (_, run):
             advice = "To go on:"
@@ -52,7 +51,7 @@ def demo(**given: Any) -> None:
 
 def make_project(folder: Path) -> Path:
     """Fill a folder with the sample project and the flow, as a git repository with one commit."""
-    examples = Path(str(importlib.resources.files("segue_examples") / "fix_tests.py")).parent
+    examples = loader.examples_folder()
     shutil.copytree(
         examples / "sample_project", folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__")
     )

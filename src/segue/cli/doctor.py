@@ -17,7 +17,6 @@ from segue import traces
 from segue.agents import config, cooldowns, registry
 from segue.agents.config import Config
 from segue.agents.driver import Health, Settings
-from segue.agents.drivers.api.providers import endpoint_for
 from segue.cli.config import is_installed
 from segue.core.errors import JournalError, SegueError, UsageError
 from segue.core.extras import how_to_install
@@ -133,6 +132,8 @@ def _health(name: str, settings: Config) -> Health:
         command, env = tuple(profile.get("command", ())) or None, tuple(profile.get("env", {}).items())
         model = profile.get("model", settings.model if name == settings.agent else None)
         if profile["agent"] == "api" and model:  # Which key it needs depends on the model.
+            from segue.agents.drivers.api.providers import endpoint_for
+
             endpoint_for(model, {**os.environ, **dict(env)}, web_search=False)
         with contextlib.ExitStack() as stack:
             return registry.driver(profile["agent"]).health(

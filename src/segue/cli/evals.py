@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from segue.cli import running
+from segue.cli import attempts, options
 from segue.core.errors import UsageError
 from segue.terminal.text import clean
 
@@ -39,15 +39,15 @@ def eval(context: click.Context, /, **given: Any) -> None:
     from segue.evals.flow import begin, evaluate
 
     given["note"] = given["note"] and find_notes([given["note"]])[0].note.id
-    if not running.is_resuming(given["id"]):  # So that a mistake leaves no run, and its exit code is no regression's.
+    if not attempts.is_resuming(given["id"]):  # So that a mistake leaves no run, and its exit code is no regression's.
         asked = (given[name] for name in ("baseline", "only", "note", "replace"))
         begin(Path.cwd(), given["label"], str(given["file"] or suite.FILE), *asked)
-    launch, output = running.plan_launch(given)
+    launch, output = attempts.plan_launch(given)
     launch.arguments = {name: list(value) if name == "only" else value for name in _OWN if (value := given[name])}
-    sys.exit(running.execute(evaluate, launch, output))
+    sys.exit(attempts.execute(evaluate, launch, output))
 
 
-eval.params += [*running.shared_options(), *running.resume_options()]
+eval.params += [*options.shared_options(), *options.resume_options()]
 
 
 @eval.command()

@@ -11,12 +11,12 @@ from typing import Any
 
 import click
 
-from segue.cli import running
+from segue.cli import attempts, options
 from segue.core import home
 from segue.core.errors import UsageError
 
 
-@click.command(params=[each for each in running.shared_options() if each.name not in ("report", "dry_run")])
+@click.command(params=[each for each in options.shared_options() if each.name not in ("report", "dry_run")])
 @click.argument("task", required=False)
 @click.option("-o", "--output", "file", type=click.Path(path_type=Path), help="[default: named after the task]")
 @click.option("-y", "--yes", is_flag=True, help="Approve it unseen. With --skill, replace a copy that was edited.")
@@ -34,10 +34,10 @@ def new(task: str | None, file: Path | None, yes: bool, skill: bool, user: bool,
         raise UsageError('Give either a task, as in: segue new "Review each module", or: segue new --skill [--user]')
     from segue.authoring import writing
 
-    launch, output = running.plan_launch(given | {"report": None})
+    launch, output = attempts.plan_launch(given | {"report": None})
     path = _checked(file) if file else _named_after(task)
     launch.arguments = {"task": task, "path": path, "approved": yes}
-    sys.exit(running.execute(writing.new, launch, output))
+    sys.exit(attempts.execute(writing.new, launch, output))
 
 
 def _install_skill(for_user: bool, force: bool) -> None:

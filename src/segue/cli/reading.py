@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from segue.control.finding import every_journal, find_run
-from segue.control.runs import facts, state
+from segue.control.runs import around_step, facts, latest_attempt, state
 from segue.core.errors import UsageError
 from segue.core.journal import Event, Journal, RunRow
 from segue.terminal import text
@@ -53,7 +53,6 @@ def ls(everywhere: bool, limit: int, as_json: bool) -> None:
 @click.option("--mermaid", is_flag=True, help="The graph, as a Mermaid flowchart.")
 def show(run_id: str | None, step: str | None, everything: bool, as_json: bool, mermaid: bool) -> None:
     """Show a run's steps and where it stands, or one step in full, by its id or name. Or draw a graph's FILE."""
-    from segue.core.recording import Recording
     from segue.terminal import show as pictures
     from segue.terminal.mermaid import flowchart
 
@@ -66,17 +65,17 @@ def show(run_id: str | None, step: str | None, everything: bool, as_json: bool, 
         return
     with find_run(run_id) as (journal, run):
         if mermaid:
-            if not (graphs := pictures.graphs_in(journal.events(run))):
+            if not (graphs := pictures.graphs_in(latest_attempt(journal, run))):
                 raise UsageError(f"Run {run.id} has run no graph. To see its steps: segue show {run.id}")
             click.echo(flowchart(graphs, journal.status(run)), nl=False)
         elif as_json:
             click.echo(json.dumps(state(journal, run)))
         elif step is not None:
             # An id also finds a step that was dropped.
-            step_id = int(step) if step.isdecimal() else Recording.load(journal, run, False).find(step).id
-            pictures.show_step(journal.events(run), step_id, sys.stdout, journal.result(run, step_id))
+            step_id = int(step) if step.isdecimal() else _named(journal, run, step)
+            pictures.show_step(around_step(journal, run, step_id), step_id, sys.stdout, journal.result(run, step_id))
         else:
-            pictures.show(journal.events(run), journal.status(run), sys.stdout, everything=everything)
+            pictures.show(latest_attempt(journal, run), journal.status(run), sys.stdout, everything=everything)
 
 
 @click.command()
@@ -86,20 +85,30 @@ def show(run_id: str | None, step: str | None, everything: bool, as_json: bool, 
 @click.option("--json", "as_json", is_flag=True, help="The events, one JSON object a line.")
 def logs(run_id: str | None, follow: bool, verbose: bool, as_json: bool) -> None:
     """Print all that happened in a run, over all its attempts."""
-    from segue.cli.output import JsonLines
     from segue.terminal.lines import Lines
 
     with find_run(run_id) as (journal, run), contextlib.closing(Lines(sys.stdout, verbose=verbose)) as lines:
-        write = JsonLines(sys.stdout) if as_json else lines
         for event in _following(journal, run) if follow else journal.events(run):
-            write(event)
+            if as_json:
+                print(json.dumps(event), flush=follow)
+            else:
+                lines(event)
+        sys.stdout.flush()
         interrupted = journal.status(journal.run(run.id)) == "interrupted"
     if interrupted:
         click.echo(f"Run {run.id} was interrupted: its process died. To go on: segue resume {run.id}", err=True)
 
 
+def _named(journal: Journal, run: RunRow, step: str) -> int:
+    from segue.core.recording import Recording
+
+    return Recording.load(journal, run, False).find(step).id
+
+
 def _is_graph_file(target: str) -> bool:
     """A run's id may end as a file's name does. The file wins if there is one."""
+    if "." not in target:  # Most ids, for which the loader need not be imported.
+        return target.startswith("example:")
     from segue.cli.loader import GRAPHS
 
     if not target.lower().endswith(GRAPHS):

@@ -4,131 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-import math
 import os
 import shlex
 import sys
-from collections.abc import Iterator
-from dataclasses import fields, replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
 from segue.cli import flags, loader
+from segue.cli.attempts import execute, plan_launch
+from segue.cli.options import resume_options, shared_options
 from segue.cli.output import Output, stdout_to_stderr
-from segue.cluster.joining import joined
 from segue.control.finding import find_run
-from segue.core.attempt import Attempt
 from segue.core.errors import UsageError
-from segue.core.journal import Journal
-from segue.core.options import Options
-from segue.core.styles import Threads
-from segue.flows import BaseFlow, Launch, check_defaults
-from segue.terminal import session
+from segue.flows import BaseFlow, Launch
 
 if TYPE_CHECKING:
     from segue.cli.repairing import Repair
-
-_FILE = click.Path(dir_okay=False, path_type=Path)
-_WORKERS = {"temporal": "address", "git_remote": "remote", "worker_timeout": "worker_timeout"}
-_LIMITS = {
-    "max_usd": (float, "Stop when the run has spent this many dollars, over all its attempts."),
-    "max_tokens": (int, "Stop when it has used this many tokens."),
-    "max_seconds": (float, "Stop when it has worked this long."),
-    "max_turns": (int, "Stop after this many turns. [default: 1000]"),
-}
-
-
-class Limit(click.ParamType[float]):
-    """A finite number above 0, or `none`. Click's own ranges let `nan` through."""
-
-    name = "N"
-
-    def __init__(self, kind: type[float]) -> None:
-        self._kind = kind
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        if value == "none":
-            return math.inf
-        with contextlib.suppress(ValueError):
-            if 0 < (number := self._kind(value)) < math.inf:
-                return number
-        wanted = "a whole number above 0, such as 200" if self._kind is int else "a number above 0, such as 2.5"
-        return self.fail(f"{value!r} is not {wanted}.", param, ctx)
-
-
-def shared_options() -> list[click.Parameter]:
-    option = click.Option
-    return [
-        option(
-            ["--agent"],
-            metavar="NAME",
-            help="For agents that name none: claude, codex, opencode, gemini, api, mock (placeholders) or a profile.",
-        ),
-        option(["--model"], metavar="NAME", help="For agents that name none."),
-        option(["--command"], metavar="PROGRAM", help="Start this in place of the agent's program."),
-        option(
-            ["--command-arg", "command_args"],
-            metavar="ARG",
-            multiple=True,
-            help="An argument for --command. Repeat for more.",
-        ),
-        *(
-            option([f"--{name.replace('_', '-')}"], type=Limit(kind), help=text)
-            for name, (kind, text) in _LIMITS.items()
-        ),
-        option(["--temporal"], metavar="ADDRESS", help="Run worktrees' turns and commands on this server's workers."),
-        option(["--git-remote"], metavar="URL", help="For --temporal: the remote that files travel through."),
-        option(
-            ["--worker-timeout"],
-            metavar="SECONDS",
-            type=click.FloatRange(2, 86400),
-            help="For --temporal: how long a worker may be silent.  [default: 20]",
-        ),
-        option(["--dry-run"], is_flag=True, help="Call no agent, run no command, and record nothing."),
-        option(["--json", "as_json"], is_flag=True, help="Print only events on stdout, one JSON object a line."),
-        option(["--raw"], is_flag=True, help="Also journal the agents' protocol frames."),
-        option(["--log"], type=_FILE, help="Also append progress to this file."),
-        option(["--log-format"], type=click.Choice(["pretty", "jsonl"]), default="pretty", help="For --log."),
-        option(
-            ["-o", "--output", "report"],
-            type=_FILE,
-            help="Write the last report, or the result: JSON to a .json file, otherwise Markdown.",
-        ),
-        option(["--ui"], is_flag=True, help="Also show it in the dashboard, and wait there for answers."),
-        option(["-v", "--verbose"], is_flag=True, help="Plain lines, with nothing clipped."),
-        option(["-q", "--quiet"], is_flag=True, help="No progress, only the closing summary."),
-    ]
-
-
-def resume_options() -> list[click.Parameter]:
-    option = click.Option
-    return [
-        option(
-            ["-y", "--yes"],
-            is_flag=True,
-            help="Go on even if finished work is dropped. With --repair, approve the diff.",
-        ),
-        option(
-            ["--rewind"],
-            is_flag=True,
-            help="Undo what dropped steps changed in your checkout, after saving its present state.",
-        ),
-        option(["--keep-files"], is_flag=True, help="Drop the steps, and leave their changes."),
-        option(
-            ["--keep-done"],
-            is_flag=True,
-            help="Finished branches keep their results; only the others take the edit.",
-        ),
-        option(["--retry-failed"], is_flag=True, help="Also retry the items that `collect` kept as failures."),
-        option(
-            ["--from", "from_step"],
-            metavar="STEP",
-            help="Run this step again, by its id or name in `segue show`.",
-        ),
-    ]
 
 
 def _repair_option() -> click.Parameter:
@@ -246,50 +139,6 @@ def resume_run(
             raise
         flow = repair.load(error, launch, output)
     sys.exit((repair.execute if repair else execute)(flow, launch, output))
-
-
-def is_resuming(id: str | None) -> bool:
-    with Journal.here(create=False) as journal:
-        return bool(id and journal.find(id))
-
-
-def plan_launch(given: dict[str, Any]) -> tuple[Launch, Output]:
-    if given["command_args"] and not given["command"]:
-        raise UsageError("--command-arg needs --command, the program that it is for.")
-    if given.get("rewind") and given.get("keep_files"):
-        raise UsageError("--rewind undoes the dropped steps' changes, and --keep-files leaves them. Choose one.")
-    if given.get("repair") and given["dry_run"]:
-        raise UsageError("--repair calls an agent, and --dry-run calls none. Choose one.")
-    if given.get("ui") and given["dry_run"]:
-        raise UsageError("--dry-run records nothing, so there is nothing for --ui to show. Choose one.")
-    program = given["command"]
-    command = program and [os.path.abspath(program) if os.sep in program else program, *given["command_args"]]
-    output = Output(**{field.name: given[field.name] for field in fields(Output) if field.name in given})
-    names = ("yes", "rewind", "keep_files", "keep_done", "retry_failed", "from_step", "dry_run", "raw", *_LIMITS)
-    outputs = [str(path) for path in output.files.values()]
-    options = Options(outputs=outputs, **{name: given[name] for name in names if name in given})
-    launch = Launch({}, given.get("id"), options, check_defaults(given["agent"], given["model"], command))
-    launch.workers = {key: given[flag] for flag, key in _WORKERS.items() if given.get(flag)}
-    return launch, output
-
-
-def execute(flow: BaseFlow, launch: Launch, output: Output) -> int:
-    """Make one attempt as the owner of this process, and return the exit code."""
-    output.spare_source()
-    attempts: list[Attempt] = []
-
-    @contextlib.contextmanager
-    def alone(attempt: Attempt) -> Iterator[None]:
-        attempts.append(attempt)
-        loader.forbid_other_runs()
-        with contextlib.chdir(attempt.cwd), session.owning_the_process(attempt):
-            yield
-
-    launch = replace(launch, attachments=[*launch.attachments, partial(joined, launch.workers), output.attached, alone])
-    result = flow.launch(launch, Threads())
-    assert attempts[0].outcome
-    previewed = launch.options.dry_run and result.plan is not None and result.status == "waiting"
-    return 0 if previewed else session.exit_code(attempts[0].outcome)
 
 
 def _load(path: Path, name: str | None, as_json: bool) -> BaseFlow:

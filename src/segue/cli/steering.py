@@ -3,22 +3,43 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 import sys
+from typing import Any
 
 import click
 
-from segue.cluster.joining import stop_orphans
 from segue.control import steering
 from segue.control.finding import find_run
 from segue.core.errors import SegueError, UsageError
-from segue.terminal.session import GRACE_SECONDS
+
+
+class _TakesText(click.Command):
+    """Its text may start with a dash, as in -1 or "- the lexer". Click would pick short options out of that."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        known = {flag: each for each in self.get_params(ctx) if isinstance(each, click.Option) for flag in each.opts}
+        options, operands, words = list[str](), list[str](), iter(args)
+        for word in words:
+            if word == "--":
+                operands += words
+            elif word in known and not known[word].is_flag:
+                if (value := next(words, None)) is None:
+                    return super().parse_args(ctx, [word])  # It says what is missing.
+                options += [word, value]
+            else:
+                (options if word in known or re.fullmatch(r"--[a-z][\w-]*(=\S*)?", word) else operands).append(word)
+        return super().parse_args(ctx, [*options, "--", *operands])
 
 
 @click.command()
 @click.argument("run_id", metavar="RUN")
 def stop(run_id: str) -> None:
     """Stop a run. Its turns are interrupted, and a resume continues them."""
+    from segue.cluster.joining import stop_orphans
+    from segue.terminal.session import GRACE_SECONDS
+
     with find_run(run_id) as (journal, run):
         if not steering.stop(journal, run):
             click.echo(f"Run {run.id} is not running: it is {journal.status(run)}.", err=True)
@@ -36,12 +57,15 @@ def stop(run_id: str) -> None:
         )
 
 
-@click.command(context_settings={"ignore_unknown_options": True})  # The answer may be -1.
+@click.command(cls=_TakesText)
 @click.argument("run_id", metavar="RUN")
 @click.argument("value")
 @click.option("--question", "question_id", metavar="ID", help="Which one, if several are open.")
 @click.option("--resume", is_flag=True, help="Then resume the run.")
-def answer(run_id: str, value: str, question_id: str | None, resume: bool) -> None:
+@click.option("--json", "as_json", is_flag=True, help="With --resume: print only events on stdout.")
+@click.option("-v", "--verbose", is_flag=True, help="With --resume: plain lines, with nothing clipped.")
+@click.option("-q", "--quiet", is_flag=True, help="With --resume: no progress, only the closing summary.")
+def answer(run_id: str, value: str, question_id: str | None, resume: bool, **shown: Any) -> None:
     """Answer a run's question: with text, yes or no, an option or its number, or JSON."""
     with find_run(run_id) as (journal, run):
         steering.answer(journal, run, question_id, value, by_person=True)
@@ -53,12 +77,12 @@ def answer(run_id: str, value: str, question_id: str | None, resume: bool) -> No
         from segue.cli.running import resume_run
         from segue.flows import Launch
 
-        resume_run(run.id, Launch({}), Output())
+        resume_run(run.id, Launch({}), Output(**shown), journal.folder)
     else:
         click.echo(f"Answered. To go on: segue resume {run.id}", err=True)
 
 
-@click.command(context_settings={"ignore_unknown_options": True})  # The text may start with a dash.
+@click.command(cls=_TakesText)
 @click.argument("run_id", metavar="RUN")
 @click.argument("step")
 @click.argument("text")

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from segue.cli import running
+from segue.cli import options
 from segue.control.finding import find_run
 from segue.core import home
 from segue.core.errors import SegueError
@@ -19,7 +19,7 @@ from segue.workspace import copying
 
 
 @click.command(
-    params=[*(each for each in running.resume_options() if each.name != "from_step"), *running.shared_options()]
+    params=[*(each for each in options.resume_options() if each.name != "from_step"), *options.shared_options()]
 )
 @click.argument("run_id", metavar="RUN")
 @click.option("--at", "step", metavar="STEP", required=True, help="Its id or name in `segue show`.")
@@ -29,14 +29,17 @@ def fork(run_id: str, step: str, new_id: str | None, **given: Any) -> None:
 
     The new one runs that step again, and whatever depends on it. It reuses the rest.
     """
+    from segue.cli.attempts import plan_launch
+    from segue.cli.running import resume_run
+
     with find_run(run_id) as (journal, run), journal.lock(run).owning(run.id):
         at = Recording.load(journal, run, False).find(step).id
-        launch, output = running.plan_launch(given | {"from_step": at, "yes": not given["keep_done"]})
+        launch, output = plan_launch(given | {"from_step": at, "yes": not given["keep_done"]})
         if not launch.options.dry_run:  # A preview is that of resuming the old run from there.
             run = copying.fork(journal, run, new_id or home.new_run_id(run.flow), at)
             click.echo(f"Forked {run_id} as {run.id}", err=True)
         folder = journal.folder
-    running.resume_run(run.id, launch, output, folder)
+    resume_run(run.id, launch, output, folder)
 
 
 @click.command()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 import re
 import signal
@@ -32,6 +31,8 @@ def worker(address: str, slots: int, name: str | None, files: Path | None) -> No
     Whoever can start a workflow in that Temporal namespace can run any command here, as you. Ctrl-C or SIGTERM lets
     it finish its steps, and a second one ends it at once.
     """
+    import asyncio
+
     from segue.cluster.steps import Workshop
     from segue.cluster.worker import Worker
 

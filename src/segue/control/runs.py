@@ -1,13 +1,13 @@
-"""Where a run stands, as JSON data."""
+"""Where a run stands, as JSON data, and the events that a view of it needs."""
 
 from __future__ import annotations
 
-import json
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
 from segue.core import questions
-from segue.core.journal import SEQ_BITS, Event, Journal, RunRow
+from segue.core.journal import Event, Journal, RunRow
 from segue.core.usage import Usage
 
 
@@ -45,12 +45,36 @@ def is_lasting(question: Event) -> bool:
 
 def goal(journal: Journal, run: RunRow) -> str | None:
     """What a build is to make. It tells builds apart, which their ids do not."""
-    rows = journal.sql("SELECT data FROM events WHERE id = ?", (run.number << SEQ_BITS) + 1)
-    given = json.loads(rows[0][0]).get("args", {}).get("goal") if rows else None
+    given = journal.event(run, 1).get("args", {}).get("goal")
     return given if isinstance(given, str) else None
 
 
 def ending(journal: Journal, run: RunRow) -> Event:
     """The `run_done` of its last attempt. Empty if that is running, or was interrupted."""
-    last = next(journal.events(run, after=max(0, journal.last_seq(run) - 1)), {})
+    last = journal.event(run, journal.last_seq(run))
     return last if last.get("type") == "run_done" else {}
+
+
+def latest_attempt(journal: Journal, run: RunRow) -> Iterator[Event]:
+    return journal.events(run, after=max(0, journal.last_seq(run, "type = 'run_started'") - 1))
+
+
+def around_step(journal: Journal, run: RunRow, id: int) -> Iterator[Event]:
+    """The events that tell of one step: those that open the groups around it, all until it ends, and retirements."""
+    start = journal.event(run, id)
+    if "parent_id" not in start or start["span_id"] != id:  # It opens no span, so any event will do to name the run.
+        yield from filter(None, [journal.event(run, 1)])
+        return
+    opening = [start]
+    while 0 < (parent := opening[-1].get("parent_id") or 0) < opening[-1]["seq"]:
+        opening.append(journal.event(run, parent))
+    yield from reversed(opening)
+    seq = id
+    for event in journal.events(run, after=id):
+        if event["type"] == "run_started":
+            break
+        yield event
+        seq = event["seq"]
+        if event["span_id"] == id and event["type"].endswith("_done"):
+            break
+    yield from journal.events(run, after=seq, only="type = 'retired'")

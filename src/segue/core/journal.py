@@ -36,6 +36,7 @@ _SCHEMA = (
     """CREATE TABLE IF NOT EXISTS messages (
         id INTEGER PRIMARY KEY AUTOINCREMENT, run INTEGER NOT NULL, step INTEGER NOT NULL, text TEXT NOT NULL)""",
 )
+_EVENT_COLUMNS = "id, ts, type, span, parent, name, data"
 _STEP_BRACKETS = """SELECT span, type, name FROM events WHERE id BETWEEN ? AND ? AND (
     type IN ('step_done', 'command_done', 'agent_done')
     OR type IN ('step_started', 'command_started', 'agent_started') AND data NOT LIKE '%"inner":true%')"""
@@ -154,6 +155,7 @@ class Journal:
 
     def remove(self, run: RunRow) -> None:
         """Delete a run whose lock the caller holds."""
+        self.sql("PRAGMA secure_delete = ON")  # Or its prompts could still be read in the file's free pages.
         self._together(
             ("DELETE FROM events WHERE id BETWEEN ? AND ?", [_range(run)]),
             ("DELETE FROM questions WHERE run = ?", [(run.number,)]),
@@ -162,14 +164,21 @@ class Journal:
         )
 
     def shrink(self) -> None:
-        """Give freed space back. That holds writers up, so not while a run is running."""
-        if all(self.status(run) != "running" for run in self.runs()):
+        """Give freed space back, once it is a quarter of the file. Until then, later runs use it.
+
+        That rewrites the whole file and holds writers up, so it is not done while a run is running.
+        """
+        [(free,)], [(pages,)] = self.sql("PRAGMA freelist_count"), self.sql("PRAGMA page_count")
+        if 4 * free >= pages and all(self.status(run) != "running" for run in self._runs("WHERE status = 'running'")):
             with contextlib.suppress(JournalError):  # Only the file's size is at stake.
                 self.sql("VACUUM")
 
     def _runs(self, clause: str, *values: object) -> list[RunRow]:
         rows = self.sql(f"SELECT * FROM runs {clause}", *values)
-        return [RunRow._make((*row[:-2], json.loads(row[-2]), json.loads(row[-1]))) for row in rows]
+        try:
+            return [RunRow._make((*row[:-2], json.loads(row[-2]), json.loads(row[-1]))) for row in rows]
+        except (ValueError, TypeError) as error:
+            raise self._damaged(f"the row of a run: {error}") from None
 
     # Events
 
@@ -194,26 +203,33 @@ class Journal:
             ("INSERT INTO questions VALUES (?,?,?,?)", ((run.number, *row) for row in answers)),
         )
 
-    def last_seq(self, run: RunRow) -> int:
-        [(last,)] = self.sql("SELECT max(id) FROM events WHERE id BETWEEN ? AND ?", *_range(run))
+    def last_seq(self, run: RunRow, only: str = "1") -> int:
+        """0 if it has no event. `only` is a condition in SQL, here and below."""
+        [(last,)] = self.sql(f"SELECT max(id) FROM events WHERE id BETWEEN ? AND ? AND ({only})", *_range(run))
         return int(last or 0) % (1 << SEQ_BITS)
 
-    def events(self, run: RunRow, after: int = 0) -> Iterator[Event]:
-        for row in self._pages("id, ts, type, span, parent, name, data", "1", run, after):
-            yield to_event(run.id, row)
+    def events(self, run: RunRow, after: int = 0, only: str = "1") -> Iterator[Event]:
+        for row in self._pages(_EVENT_COLUMNS, only, run, after):
+            yield self._event(run, row)
+
+    def event(self, run: RunRow, seq: int) -> Event:
+        """Empty if there is none."""
+        first, last = _range(run)
+        rows = self.sql(f"SELECT {_EVENT_COLUMNS} FROM events WHERE id = ?", min(first + seq, last))
+        return self._event(run, rows[0]) if rows else {}
 
     def result(self, run: RunRow, step_id: int) -> Any:
         """What a `@step` returned, as JSON data. Events leave it out, as it may be large."""
-        query = "SELECT form, body FROM events WHERE id BETWEEN ? AND ? AND span = ? AND type = 'step_done'"
-        rows = self.sql(query, *_range(run), step_id)
+        first, last = _range(run)
+        query = "SELECT form, body FROM events WHERE id BETWEEN ? AND ? AND span = ? AND type = 'step_done' LIMIT 1"
+        start = min(first + step_id, last)
+        rows = self.sql(query, start, last, start - first)
         return next((json.loads(body) for form, body in rows if form.startswith(("json", "typed"))), None)
 
     def progress(self, run: RunRow) -> tuple[int, list[dict[str, Any]]]:
         """Of its last attempt: how many steps are done, and the `id`, `kind` and `name` of those that are not."""
         first, last = _range(run)
-        top = "SELECT max(id) FROM events WHERE id BETWEEN ? AND ? AND type IN ('run_started', 'restart')"
-        since = self.sql(top, first, last)[0][0] or first
-        rows = self.sql(_STEP_BRACKETS, since, last)
+        rows = self.sql(_STEP_BRACKETS, first + self.last_seq(run, "type IN ('run_started', 'restart')"), last)
         done = {span for span, type, _ in rows if type.endswith("_done")}
         begun = [row for row in rows if row[1].endswith("_started")]
         working = [{"id": span, "kind": type[:-8], "name": name} for span, type, name in begun if span not in done]
@@ -227,9 +243,15 @@ class Journal:
         """Every row, with its `seq` in place of its id."""
         return ([row[0] % (1 << SEQ_BITS), *row[1:]] for row in self._pages("*", "1", run, 0))
 
+    def _event(self, run: RunRow, row: Sequence[Any]) -> Event:
+        try:
+            return to_event(run.id, row)
+        except (ValueError, TypeError) as error:
+            raise self._damaged(f"event {row[0] % (1 << SEQ_BITS)} of run {run.id}: {error}") from None
+
     def _pages(self, columns: str, condition: str, run: RunRow, after: int) -> Iterator[Any]:
         first, last = _range(run)
-        query = f"SELECT {columns} FROM events WHERE id > ? AND id <= ? AND {condition} ORDER BY id LIMIT 2000"
+        query = f"SELECT {columns} FROM events WHERE id > ? AND id <= ? AND ({condition}) ORDER BY id LIMIT 2000"
         rows = self.sql(query, first + after, last)
         while rows:
             yield from rows

@@ -91,8 +91,8 @@ def get_events(
     page: list[Event] = []
     room = LONGEST_REPLY - 1000
     with _found(run_id) as (journal, run):
-        for event in journal.events(run, after):
-            if _is_worth_reading(event) and step in (None, event["span_id"]):
+        for event in journal.events(run, after, only="1" if step is None else f"span = {step:d}"):
+            if _is_worth_reading(event):
                 del event["run_id"]
                 shown = fitted(event, _LONGEST_EVENT if step is None else LONGEST_REPLY // 2)
                 if (room := room - len(as_json(shown)) - 1) < 0 or len(page) == limit:

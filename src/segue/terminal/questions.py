@@ -7,6 +7,7 @@ from typing import Any
 
 from segue.terminal.text import (
     BAR,
+    VERBATIM,
     Event,
     Line,
     as_text,
@@ -29,7 +30,7 @@ def question_lines(question: Event) -> list[Line]:
     """The question and how to answer it. It is never clipped: nobody should approve what they did not see."""
     first, *rest = excerpt(question["text"], None)
     schema = question.get("schema") or {}
-    body: list[Line] = [[(line, "")] for line in rest]
+    body: list[Line] = [[(line, VERBATIM if question.get("approval") else "")] for line in rest]
     for number, option in enumerate(schema.get("enum", ()), 1):
         bullet = number if _numbered(schema) else "-"
         body.append([(f"{bullet:>2}  ", "cyan"), (one_line(option), "")])

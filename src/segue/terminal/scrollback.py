@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from segue.terminal.text import Event, Line, clean, count, quote
+from segue.terminal.text import VERBATIM, Event, Line, clean, count, quote
 from segue.terminal.tree import Span
 from segue.terminal.wording import body, headline
 
@@ -48,7 +48,7 @@ class Scrollback:
             self.add(lines, speaker=speaker)
 
     def printed(self, text: str) -> None:
-        self.add([[(line, "")] for line in clean(text).split("\n")], speaker=print)
+        self.add([[(line, VERBATIM)] for line in clean(text).split("\n")], speaker=print)
 
     def add(self, lines: list[Line], *, speaker: object = None) -> None:
         """Add lines, after a blank one unless the last came from the same speaker."""

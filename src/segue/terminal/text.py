@@ -14,6 +14,8 @@ Event = dict[str, Any]
 Line = list[tuple[str, str]]
 """Pieces of text, each with the name of its style. The text is never read as markup."""
 
+VERBATIM = "none"
+"""The style of plain text that must not be wrapped, as its line breaks have a meaning."""
 BAR = (" │ ", "dim")
 MARKS = {
     "running": ("▸", "cyan"),
@@ -46,6 +48,8 @@ def clean(text: str) -> str:
 def one_line(value: object, width: int = 160) -> str:
     """Clean text on one line. A long one loses its middle, as paths differ at the end."""
     text = str(value)
+    if len(text) <= width and text.isidentifier() and text.isascii():  # Most names.
+        return text
     if len(text) > width * 8:
         text = f"{text[: width * 4]} {text[-width * 4 :]}"
     text = " ".join(clean(text).split())
@@ -140,6 +144,8 @@ def usage_of(fields: Mapping[str, Any] | None) -> Usage:
 
 def cost(fields: Mapping[str, Any] | None) -> str:
     """An event's usage in words, or nothing if nothing was used."""
+    if not fields:
+        return ""
     usage = usage_of(fields)
     return str(usage) if usage.tokens or usage.usd else ""
 

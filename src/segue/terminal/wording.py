@@ -97,10 +97,14 @@ def headline(span: Span, name: str = "") -> Line:
 
 
 def symbol(span: Span) -> tuple[str, str]:
+    return mark("partial" if is_flawed(span) else span.status)
+
+
+def is_flawed(span: Span) -> bool:
     """A failure under `check=False` or `errors="collect"` still completes, but a tick would mislead."""
     end = span.end or {}
-    flawed = end.get("code") or end.get("refused") or end.get("passed") is False or failures(span)
-    return mark("partial" if flawed and span.status == "completed" else span.status)
+    flaw = end.get("code") or end.get("refused") or end.get("passed") is False or failures(span)
+    return bool(flaw) and span.status == "completed"
 
 
 def title(span: Span, *, full: bool = False) -> str:

@@ -19,7 +19,6 @@ from segue.core import home
 from segue.core.errors import UsageError
 from segue.web import activity, graphs, markdown, steps
 from segue.web.attendance import Attendance
-from segue.web.changes import Changes
 from segue.web.project import Project
 from segue.web.timeline import Json
 from segue.web.views import described_plan
@@ -105,7 +104,7 @@ class Api:
             return steps.step(view, step, after)
 
     def changes(self, run: str, step: Number | None = None) -> Json:
-        changes = Changes(self._journal, self._journal.run(run))  # Apart from the views, which git must not hold up.
+        changes = self._project.changes(run)  # Apart from the views, which git must not hold up.
         return changes.of_run() if step is None else changes.of_step(step)
 
     def notes(self, search: str = "") -> Json:

@@ -35,6 +35,7 @@ def page(journal: Journal, run: RunRow) -> str:
 
 def _answers(journal: Journal, run: RunRow) -> Json:
     view, changes, base = RunView(journal, run), Changes(journal, run), f"runs/{run.id}"
+    view.catch_up(run)
     answers = {
         "project": {"name": Path(run.setup.get("cwd", "")).name},
         f"{base}/activity": activity.activity(view.records, size=-1),

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from segue.control import runs
 from segue.core.journal import SEQ_BITS, Journal
 from segue.terminal.text import one_line
+from segue.web.changes import Changes
 from segue.web.timeline import Json, newest_work
 from segue.web.views import RunView
 
@@ -36,18 +37,28 @@ class Project:
         self.journal = journal
         self._views: dict[int, RunView] = {}
         """By the run's number, which no later run of the same name shares. The last one was used last."""
+        self._changes: tuple[object, Changes] | None = None
         self._lock = threading.Lock()
 
     @contextlib.contextmanager
     def view(self, id: str) -> Iterator[RunView]:
+        run = self.journal.run(id)
         with self._lock:
-            run = self.journal.run(id)
-            if view := self._views.pop(run.number, None):
-                view.catch_up(run)
-            view = self._views[run.number] = view or RunView(self.journal, run)
+            kept = self._views.pop(run.number, None)
+            view = self._views[run.number] = kept or RunView(self.journal, run)
             if len(self._views) > _KEPT_VIEWS:
                 del self._views[next(iter(self._views))]
+        with view.lock:  # Its own, so that the reading of a long run holds up no other.
+            view.catch_up(self.journal.run(id))
             yield view
+
+    def changes(self, id: str) -> Changes:
+        """They take the whole record to make, so the last are kept until their run moves on."""
+        run = self.journal.run(id)
+        state, kept = (run.number, run.updated, self.journal.last_seq(run)), self._changes
+        if not (kept and kept[0] == state):
+            kept = self._changes = state, Changes(self.journal, run)
+        return kept[1]
 
     def listing(self, start: int, count: int, search: str = "") -> Json:
         """Those that need a person first, then those that are running, then the latest."""

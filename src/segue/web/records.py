@@ -68,8 +68,10 @@ class Records:
         self, what: str, condition: str, after: int = 0, through: int | None = None, tail: str = ""
     ) -> list[Any]:
         last = self.seq if through is None else min(through, self.seq)
+        if after >= last:  # As inside a quick step, of which an export may have many.
+            return []
         query = f"SELECT {what} FROM events WHERE id > ? AND id <= ? AND ({condition}) {tail}"
-        return self.journal.sql(query, self._base + max(0, min(after, last)), self._base + last)
+        return self.journal.sql(query, self._base + max(0, after), self._base + last)
 
     def result(self, done: Event) -> Any:
         """What the `@step` that this event ends returned."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from segue.core.journal import Event
 from segue.terminal import wording
-from segue.terminal.text import count, dotted, mark, one_line
+from segue.terminal.text import count, dotted, one_line
 from segue.terminal.tree import Span, Tree
 from segue.web.records import Records
 
@@ -155,7 +155,7 @@ def newest_work(span: Span) -> Span:
 
 
 def _is_flawed(span: Span) -> bool:
-    return wording.symbol(span) == mark("partial")
+    return wording.is_flawed(span) or span.status == "partial"
 
 
 def _doing(span: Span) -> str:

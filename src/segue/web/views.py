@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Collection
 from dataclasses import asdict
 from typing import Literal
@@ -28,14 +29,15 @@ _MOST_REPORTS = 20
 
 
 class RunView:
-    """It keeps what it has read, so that the next look costs only the events since. One thread at a time."""
+    """It keeps what it has read, so that the next look costs only the events since. Threads take turns by `lock`."""
 
     def __init__(self, journal: Journal, run: RunRow) -> None:
         self.records = Records(journal, run)
         self._timelines: dict[int, Timeline] = {}
-        self.catch_up(run)
+        self.lock = threading.Lock()
 
     def catch_up(self, run: RunRow) -> None:
+        """Call it before each look."""
         # Before the events, so that a run which has just ended is never taken for one that died.
         self.facts = runs.facts(self.records.journal, run)
         self.records.catch_up(run)
