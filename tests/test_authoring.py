@@ -106,6 +106,14 @@ def test_the_checker_runs_none_of_the_project(project, here):
     assert not (here / "executed").exists()
 
 
+def test_a_draft_that_needs_flags_goes_back_before_anybody_is_asked(here):
+    needy = GOOD.replace("main()", "main(task: str, n: int = 1, *, out: str, v: bool = False)")
+    script = ScriptedAgent([fenced(needy), fenced(GOOD)])
+    assert GOOD in new.run("Plan", Path("new.py"), agent=script).questions[0]["text"]
+    assert re.findall(r"a default for `(\w+)`", script.prompts[1]) == ["task", "out"]
+    assert not check(needy, Path("old.py"), "main", original=needy + "#").problems
+
+
 def test_unchecked_types_are_owned_up_to(here, monkeypatch):
     assert "types are NOT" in check(f"# mypy: ignore-errors\n{BROKEN}", Path("flow.py")).checked
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)

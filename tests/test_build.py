@@ -20,6 +20,7 @@ from segue.testing import Edit, ScriptedAgent, Tries, crash, isolated, serve
 pytestmark = posix_only
 QUICK = '[build]\ntest = "! grep -rs broken --include=*.txt ."\n'
 """A check that takes no time to start."""
+SCRIPT = '{"scripts": {"test": "y"}}'
 CLEAN = {"Review the change": {"findings": []}, "Draw a lesson": None}
 
 
@@ -391,13 +392,37 @@ def test_three_like_successes_draft_a_skill(shop):
         ({"app/tests.py": ""}, ["pytest -q . app/tests.py"]),
         ({"Cargo.toml": "[package]"}, ["cargo check --all-targets", "cargo test"]),
         ({"Makefile": "X := 1\r\nlint:\r\n\ttrue\r\ncheck: all\r\n\ttrue\r\n"}, ["make lint", "make check"]),
+        (
+            {"api/setup.py": "", "api/test_a.py": "", "my web/package.json": SCRIPT, "examples/a/package.json": SCRIPT},
+            ["cd ./api && pytest -q", "cd './my web' && npm run test"],
+        ),
+        ({"package.json": SCRIPT, "libs/a/package.json": SCRIPT}, ["npm run test"]),
+        (
+            {"package.json": SCRIPT, "a/package.json": SCRIPT, "a/package-lock.json": ""},
+            ["npm run test", "cd ./a && npm run test"],
+        ),
+        ({"package.json": "{}", "yarn.lock": "", "a/package.json": SCRIPT}, ["cd ./a && yarn run test"]),
+        ({"go.mod": "", "a/b/c/go.mod": "", "a/b/c/d/go.mod": ""}, ["go vet ./...", "cd ./a/b/c && go vet ./..."]),
+        ({"Makefile": "test:\n\ttrue\n", "a/package.json": SCRIPT}, ["make test"]),
     ],
 )
 def test_a_projects_checks_are_detected(repo, monkeypatch, files, expected):
     monkeypatch.setenv("PATH", repo.env["PATH"])
     repo.put(files)
     found = scripted(survey).result
-    assert [each.command.removeprefix("python3 -m ") for each in found.checks + found.missing] == expected
+    assert [each.command.replace("python3 -m ", "") for each in found.checks + found.missing] == expected
+
+
+def test_work_that_breaks_one_part_of_a_monorepo_does_not_pass_on_the_tests_of_another(repo):
+    if not shutil.which("npm"):
+        pytest.skip("needs Node")
+    manifest = json.dumps({"scripts": {"test": "cat node_modules/kept && ! grep broken page"}})
+    commit(repo, {"web/package.json": manifest, "web/page": "fine", ".gitignore": "node_modules\n"})
+    commit(repo, {"package.json": '{"scripts": {"test": "true"}}', "web/package-lock.json": "{}"})
+    repo.put({"web/node_modules/kept": ""})
+    ended = go(one_task({"web/page": "broken"}) | {"Make this check": Edit({"web/page": "mended"})})
+    assert (ended.result.status, ended.result.counts["test"]) == ("passed", 1)
+    assert [each.before for each in ended.result.checks] == ["green", "green"]
 
 
 # Through real agents

@@ -140,6 +140,15 @@ def test_a_loop_goes_on_under_a_higher_limit(repo):
     assert run(body(5), [Edit({"n": "2"})], id="r").result == "completed"
 
 
+def test_a_loop_that_does_not_complete_is_no_success_unless_it_is_optional(repo):
+    def body(**options):
+        return lambda: loop(agent(), goal="Go", gates=["grep -q 2 n"], **options)
+
+    assert run(body(max_turns=1, optional=True), ["No."]).status == "completed"
+    assert run(body(max_turns=1), [Edit({"n": "1"})], id="r").status == "partial"
+    assert run(body(max_turns=2), [Edit({"n": "2"})], id="r").status == "completed"
+
+
 def test_a_loop_ends_at_its_seconds(repo):
     result = run(lambda: loop(lambda: sh("sleep 60"), goal="Wait", done=lambda: False, max_seconds=0.1)).result
     assert (result.status, result.turns) == ("budget_exhausted", 0)
@@ -249,11 +258,13 @@ def test_votes_are_counted(repo, votes, options, verdict, threshold):
     assert (result.survived, result.total) == (sum(votes), len(votes))
 
 
-def test_voters_cannot_write_and_one_that_fails_is_no_support(repo):
+def test_voters_cannot_write_and_one_that_fails_decides_nothing(repo):
     replies = {"lens: a": Edit({"x": ""}, vote(True)), "lens: b": LimitReached("429"), "lens: c": LimitReached("429")}
     ended = run(lambda: verify("It works", lenses=list("abc")), replies)
-    assert (ended.status, ended.result.verdict, len(ended.result.errors)) == ("partial", "refuted", 2)
-    assert repo.read("x") is None
+    assert (ended.status, ended.result.verdict, len(ended.result.errors)) == ("partial", "undecided", 2)
+    assert (repo.read("x"), bool(ended.result)) == (None, False)
+    replies = {"lens: a": vote(False), "lens: b": vote(False), "lens: c": LimitReached("429")}
+    assert run(lambda: verify("It works", lenses=list("abc")), replies).result.verdict == "refuted"
 
 
 def test_if_all_voters_fail_it_raises_and_a_resume_asks_again(repo):

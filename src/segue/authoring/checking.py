@@ -14,8 +14,8 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from segue.authoring.graphs import graph_problems
 from segue.extend import how_to_install, state_folder
+from segue.patterns.graph import graph_problems
 
 _SILENCED = re.compile(r"^\s*#\s*(mypy:|type:\s*ignore)", re.MULTILINE)
 _ERROR = re.compile(r"^.*?:(\d+): error: (.*)$", re.MULTILINE)
@@ -43,7 +43,7 @@ def check(source: str, path: Path, name: str | None = None, original: str | None
     if is_graph(path):
         checked = "Its nodes are checked. The functions and flows that they name will be, once you approve."
         return Findings(graph_problems(source, path), checked)
-    if problems := _python_problems(source, path, name):
+    if problems := _python_problems(source, path, name, is_new=original is None):
         return Findings(problems)
     try:
         errors = _type_errors(source, path)
@@ -59,23 +59,30 @@ def syntax_error(source: str, path: Path) -> str | None:
     try:
         with warnings.catch_warnings(action="ignore"):
             compile(source.encode(), path.name, "exec", dont_inherit=True)
-    except (SyntaxError, ValueError) as error:
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:  # The last two are for deep nesting.
         return f"{type(error).__name__}: {error}"
     return None
 
 
-def _python_problems(source: str, path: Path, name: str | None) -> list[str]:
+def _python_problems(source: str, path: Path, name: str | None, is_new: bool) -> list[str]:
     if error := syntax_error(source, path):
         return [error]
     with warnings.catch_warnings(action="ignore"):
         tree = ast.parse(source.encode())
-    flows = [
-        each.name for each in tree.body if isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef) and _is_flow(each)
-    ]
+    functions = (each for each in tree.body if isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef))
+    flows = {each.name: each for each in functions if _is_flow(each)}
+    if is_new and name in flows and (required := _without_default(flows[name].args)):
+        return [f"`{name}` needs a default for `{each}`, so that it runs with no flags." for each in required]
     has_graph = any(isinstance(each, ast.Assign) and "Graph" in ast.unparse(each.value) for each in tree.body)
     if name in flows or (flows and not name) or (has_graph and name != "main"):
         return []
     return [f"It has no function {f'`{name}` ' if name else ''}under @flow at its top level."]
+
+
+def _without_default(parameters: ast.arguments) -> list[str]:
+    by_position = [*parameters.posonlyargs, *parameters.args]
+    by_name = [each for each, default in zip(parameters.kwonlyargs, parameters.kw_defaults, strict=True) if not default]
+    return [each.arg for each in by_position[: len(by_position) - len(parameters.defaults)] + by_name]
 
 
 def _is_flow(function: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:

@@ -6,16 +6,19 @@ import json
 import re
 import shlex
 import shutil
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Literal
+
+from segue.building.parts import inside, parts_with
 
 Kind = Literal["lint", "types", "test"]
 KINDS: tuple[Kind, ...] = ("lint", "types", "test")
 _NAMES = {"lint": ("lint",), "types": ("typecheck", "type-check", "check-types"), "test": ("test", "check")}
 """What projects call them, in package.json and in a Makefile."""
-_MANAGERS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun"}
+_MANAGERS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun", "package-lock.json": "npm"}
+_PYTHON_MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg")
 _PYTHON_TEST = re.compile(r"(^|/)test[^/]*\.py$|_test\.py$")
 
 
@@ -36,6 +39,13 @@ class Project:
     python: str
     modules: Collection[str]
     """Those of Python's checking tools that it can import."""
+    manager: str = "npm"
+
+    def part(self, path: PurePosixPath) -> Project:
+        """With the package manager of the nearest folder that has a lock file."""
+        tests = [name.removeprefix(f"{path}/") for name in self.tests if name.startswith(f"{path}/")]
+        managers = (package_manager(self.folder / each, "") for each in (path, *path.parents))
+        return replace(self, folder=self.folder / path, tests=tests, manager=next(filter(None, managers), "npm"))
 
     def has(self, name: str) -> bool:
         return (self.folder / name).is_file()
@@ -44,16 +54,58 @@ class Project:
         return (self.folder / name).read_text("utf-8-sig", "replace") if self.has(name) else ""
 
 
-def detect(project: Project) -> list[Check]:
-    """Make fills in only where nothing else is found that can run."""
-    own = [*_python(project), *_node(project), *_go(project), *_rust(project)]
+def detect(project: Project, names: list[str]) -> list[Check]:
+    """Make fills in only where nothing else at the top can run, and is then taken to check the parts too."""
+    python, node = parts_with(_PYTHON_MANIFESTS, names), parts_with(["package.json"], names)
+    strays = (
+        name for name in filter(_PYTHON_TEST.search, project.tests) if {*python}.isdisjoint(PurePosixPath(name).parents)
+    )
+    has_own_tests = any(map(project.has, (*_PYTHON_MANIFESTS, "pytest.ini"))) or any(strays)
+    top = project if has_own_tests else replace(project, tests=[])
+    own = [*_python(top), *_node(project), *_go(project), *_rust(project)]
+    in_parts = [
+        *_in_parts(project, _python, python, [*_python(top)], locks=()),
+        *_in_parts(project, _node, node, [*_node(project)], locks=_MANAGERS),
+        *_in_parts(project, _go, parts_with(["go.mod"], names), [], locks=["go.mod"]),
+        *_in_parts(project, _rust, parts_with(["Cargo.toml"], names), [*_rust(project)], locks=["Cargo.lock"]),
+    ]
     covered = {each.kind for each in own if each.installed}
     made = {each.kind: each for each in made_by_make(project) if each.kind not in covered}
-    return [*(each for each in own if each.kind not in made), *made.values()]
+    return [*(each for each in own + in_parts if each.kind not in made), *made.values()]
 
 
-def package_manager(folder: Path) -> str:
-    return next((name for lock, name in _MANAGERS.items() if (folder / lock).exists()), "npm")
+def package_manager(folder: Path, otherwise: str = "npm") -> str:
+    return next((name for lock, name in _MANAGERS.items() if (folder / lock).exists()), otherwise)
+
+
+def node_parts(folder: Path, names: list[str]) -> dict[PurePosixPath, str]:
+    """The parts that install their own packages for some check, each with its package manager."""
+    top, parts = Project(folder, [], "", ()), parts_with(["package.json"], names)
+    checked = [each for each in parts if any(_node(top.part(each)))]
+    return {
+        path: top.part(path).manager
+        for path in parts
+        if any(each.is_relative_to(path) for each in checked)
+        and (package_manager(folder / path, "") or not any(top.has(f"{each}/package.json") for each in path.parents))
+    }
+
+
+def _in_parts(
+    project: Project,
+    find: Callable[[Project], Iterator[Check]],
+    parts: list[PurePosixPath],
+    at_top: list[Check],
+    locks: Collection[str],
+) -> Iterator[Check]:
+    """A check is taken to cover the parts below it, as in a workspace, unless one has a lock file of its own."""
+    kinds = {PurePosixPath(): {each.kind for each in at_top}}
+    for path in parts:
+        part = project.part(path)
+        above = () if any(map(part.has, locks)) else path.parents
+        found = [each for each in find(part) if not any(each.kind in kinds.get(folder, ()) for folder in above)]
+        kinds[path] = {each.kind for each in found}
+        for each in found:
+            yield replace(each, command=inside(path, each.command), file=each.file and f"{path}/{each.file}")
 
 
 def made_by_make(project: Project) -> Iterator[Check]:
@@ -118,9 +170,9 @@ def _unittest(project: Project, tests: list[str]) -> str:
 def _node(project: Project) -> Iterator[Check]:
     try:
         scripts = {name: str(text) for name, text in json.loads(project.text("package.json"))["scripts"].items()}
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return
-    manager = package_manager(project.folder)
+    manager = project.manager
     for kind in KINDS:
         name = next((each for each in _NAMES[kind] if each in scripts), None)
         if name and "no test specified" not in scripts[name]:  # As `npm init` writes it.

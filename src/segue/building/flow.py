@@ -8,7 +8,7 @@ from pathlib import Path
 from segue import MergeFailed, UsageError, ask, cwd, flow, log, phase, report, worktree
 from segue.building import checks, learning, start
 from segue.building.job import Job
-from segue.building.judging import NO_TESTS, Reasons, account, conclude
+from segue.building.judging import NO_TESTS, NOT_REVIEWED, Reasons, account, conclude
 from segue.building.outcome import BuildFailed, BuildResult, Shortfall
 from segue.building.plan import Brief, ordered, save, saved
 from segue.building.planning import make_plan
@@ -91,7 +91,8 @@ def _shelve(job: Job, brief: Brief, path: Path | None) -> BuildResult:
 def _is_approved(job: Job, result: BuildResult) -> bool:
     question = f"Apply this to your checkout?\nThe result: {result.status}. Either way it stays on {result.branch}."
     missing = (f"- {each.splitlines()[0]}" for each in result.shortfalls)
-    return ask("\n".join([question, *missing]), bool, patch=job.tree.diff())
+    unreviewed = [f"- {NOT_REVIEWED}"] if NOT_REVIEWED in result.remarks else []
+    return ask("\n".join([question, *missing, *unreviewed]), bool, patch=job.tree.diff())
 
 
 def _apply(job: Job, result: BuildResult) -> None:

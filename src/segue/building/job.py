@@ -8,7 +8,7 @@ from segue import Worktree, notes, sh
 from segue.building.checks import Baseline
 from segue.building.settings import Settings
 from segue.extend import recorded, spending
-from segue.patterns.common import paragraphs
+from segue.patterns import paragraphs
 
 
 @dataclass

@@ -12,11 +12,12 @@ from segue.building.outcome import BuildResult, CheckOutcome, Shortfall
 from segue.building.tasks import Crew
 from segue.building.verifying import Verdict
 from segue.extend import is_dry_run, recorded, spending, this_run
-from segue.patterns.common import described
+from segue.patterns import described
 
 Reasons = dict[str, Exception]
 """Why a build did not pass, each by a name."""
 NO_TESTS = "tests"
+NOT_REVIEWED = "It was not reviewed, as a task failed."
 
 
 def conclude(crew: Crew, verdict: Verdict) -> tuple[BuildResult, Reasons]:
@@ -27,7 +28,7 @@ def conclude(crew: Crew, verdict: Verdict) -> tuple[BuildResult, Reasons]:
     if changed := [name for name in verdict.files if name in job.baseline.survey.tests]:
         remarks.append(f"As the plan said, it changes tests that existed: {', '.join(changed)}")
     if crew.errors and crew.merged and not verdict.findings:
-        remarks.append("It was not reviewed, as a task failed.")
+        remarks.append(NOT_REVIEWED)
     if crew.errors and (run := this_run()):
         remarks.append(f"What a failed task had done is on a branch under segue/{run.id}/.")
     result = BuildResult(

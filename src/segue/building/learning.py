@@ -10,7 +10,7 @@ from segue import Agent, SegueError, agent, log, notes
 from segue.building import prompts
 from segue.building.job import Job
 from segue.extend import budget_used, recorded
-from segue.patterns.common import described, tagged
+from segue.patterns import described, tagged
 
 
 @dataclass

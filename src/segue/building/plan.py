@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import graphlib
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -12,11 +13,12 @@ from typing import ClassVar
 from segue import UsageError, cwd
 from segue.building.survey import Survey
 from segue.extend import matcher, project, recorded, this_run
-from segue.notes.globs import overlap
-from segue.patterns.common import suggestion
-from segue.patterns.documents import Document, Place
+from segue.notes import Paths
+from segue.patterns import Document, Place, suggestion
 
 MAX_TASKS = 100
+MAX_PATTERNS = 2000
+LONGEST_PATTERN = 1000
 _SAFE_OPTIONS = ("-q", "-v", "-x", "-k", "-run", "--", "./...")
 
 
@@ -83,7 +85,9 @@ class Brief:
 
         class Blocks(yaml.SafeDumper):
             def represent_str(self, data: str) -> yaml.ScalarNode:
-                return self.represent_scalar("tag:yaml.org,2002:str", data, "|" if "\n" in data else None)
+                # Bare, these would be read as another kind of space, or end a line.
+                style = '"' if re.search("[\xa0\x85\u2028\u2029]", data) else "|" if "\n" in data else None
+                return self.represent_scalar("tag:yaml.org,2002:str", data, style)
 
         Blocks.add_representer(str, Blocks.represent_str)
         return yaml.dump(asdict(self), Dumper=Blocks, sort_keys=False, allow_unicode=True, width=110)
@@ -93,8 +97,10 @@ def load(path: Path) -> Brief:
     """A person's own file may have any command as a `check`."""
     document = Document(path, lambda place, _: place[-1:] != ("weight",))
     brief = document.as_a(Brief)
-    if found := [f"{document.where(('plan', *place))}: {problem}" for place, problem in problems(brief.plan, None)]:
-        raise UsageError("\n".join(found))
+    if not brief.goal.strip():
+        raise UsageError(f"{document.where(('goal',))}: The goal is empty.")
+    if found := list(itertools.islice(problems(brief.plan, None), 20)):
+        raise UsageError("\n".join(f"{document.where(('plan', *place))}: {problem:.500}" for place, problem in found))
     return brief
 
 
@@ -128,6 +134,11 @@ def problems(plan: Plan, survey: Survey | None) -> Iterator[tuple[Place, str]]:
     if not 1 <= len(plan.tasks) <= MAX_TASKS:
         yield ("tasks",), f"A plan has from 1 to {MAX_TASKS} tasks, not {len(plan.tasks)}."
         return
+    patterns = [*plan.shared, *plan.changes_tests, *(each for task in plan.tasks for each in task.scope)]
+    if len(patterns) > MAX_PATTERNS or any(len(each) > LONGEST_PATTERN for each in patterns):
+        most = f"{MAX_PATTERNS:,} patterns of up to {LONGEST_PATTERN:,} characters"
+        yield ("tasks",), f"A plan has up to {most}. Name folders in place of their files."
+        return
     yield from ((("shared",), each) for each in _outside(plan.shared))
     ids = [task.id for task in plan.tasks]
     for number, task in enumerate(plan.tasks):
@@ -143,27 +154,24 @@ def ordered(plan: Plan) -> list[Task]:
     """Each task after its needs, which now take in every earlier task whose scope meets its own."""
     by_id, root = {task.id: task for task in plan.tasks}, cwd()
     # A step, because whether a pattern is a folder's depends on the files.
-    needs = recorded("order the tasks", lambda: _needs(by_id, plan.shared, root), asdict(plan))
+    needs = recorded("order the tasks", lambda: needs_in_order(plan, root), asdict(plan))
     return [replace(by_id[id], needs=each) for id, each in needs.items()]
 
 
-def _needs(by_id: dict[str, Task], shared: Sequence[str], root: Path) -> dict[str, list[str]]:
+def needs_in_order(plan: Plan, root: Path) -> dict[str, list[str]]:
+    by_id, shared = {task.id: task for task in plan.tasks}, set(plan.shared)
+    paths = {id: Paths({*task.scope, *task.changes_tests} - shared, root) for id, task in by_id.items()}
     done: dict[str, list[str]] = {}
     behind: dict[str, set[str]] = {}
     for id in graphlib.TopologicalSorter({id: task.needs for id, task in by_id.items()}).static_order():
         needs = list(dict.fromkeys(by_id[id].needs))
         before = behind[id] = set(needs).union(*(behind[each] for each in needs))
         for other in reversed(done):
-            if other not in before and _meet(by_id[id], by_id[other], shared, root):
+            if other not in before and (paths[id].meet(paths[other]) or paths[other].meet(paths[id])):
                 needs.append(other)
                 before |= {other, *behind[other]}
         done[id] = needs
     return done
-
-
-def _meet(one: Task, other: Task, shared: Sequence[str], root: Path) -> bool:
-    ours, theirs = ([p for p in (*each.scope, *each.changes_tests) if p not in shared] for each in (one, other))
-    return any(overlap(a, b, root) or overlap(b, a, root) for a in ours for b in theirs)
 
 
 def _of_task(task: Task, earlier: list[str], ids: list[str], survey: Survey | None) -> Iterator[tuple[str, str]]:
@@ -182,7 +190,7 @@ def _of_task(task: Task, earlier: list[str], ids: list[str], survey: Survey | No
     if survey and (wide := [each for each in task.changes_tests if "*" in each or _names_a_folder(each, survey)]):
         yield "changes_tests", f"Name each file in `changes_tests`. {wide[0]!r} would leave many tests unprotected."
     if not 0 < task.weight <= 1000:
-        yield "weight", f"`weight` is a number above 0, not {task.weight}."
+        yield "weight", f"`weight` is a number above 0 and up to 1,000, not {task.weight}."
     if survey and task.check and not _is_known(task.check, survey):
         known = [each.command for each in survey.checks] + [f"{each} PATH" for each in survey.runners]
         yield "check", f"{task.check!r} cannot be its `check`. Leave that empty, or use one of: {'; '.join(known)}"

@@ -12,7 +12,7 @@ from segue.building.job import Job
 from segue.building.learning import knowledge_tools
 from segue.building.plan import Brief, Plan, problems
 from segue.building.settings import Settings
-from segue.patterns.common import paragraphs, tagged
+from segue.patterns import paragraphs, tagged
 
 _OTHER = "Something else"
 

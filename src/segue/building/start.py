@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from segue import UsageError, cwd, log
-from segue.building.detecting import package_manager
+from segue.building.checks import literally
+from segue.building.detecting import node_parts, package_manager
+from segue.building.parts import inside
 from segue.building.settings import Settings
 from segue.building.survey import MANIFESTS
 from segue.extend import identify, is_dry_run, recorded, this_run
@@ -84,11 +86,20 @@ def recipe() -> dict[str, Any]:
     manager, is_empty = package_manager(folder), {*os.listdir(folder)} <= {*_NOT_WORK, ".git"}
     if ((folder / "package.json").exists() or is_empty) and shutil.which(manager):
         copy += ["/node_modules"] if (folder / "node_modules").is_dir() else []
-        install = "npm install --no-audit --no-fund --prefer-offline" if manager == "npm" else f"{manager} install"
-        setups.append(
-            install if sys.platform == "win32" else f"if grep -qsi dependencies package.json; then {install}; fi"
-        )
+        setups.append(_install(manager))
+    for part, manager in node_parts(
+        folder, (_git(folder, "ls-files", "-z", "*package.json") or "").split("\0")
+    ).items():
+        if shutil.which(manager):
+            copy += [literally(f"{part}/node_modules")] if (folder / part / "node_modules").is_dir() else []
+            # If it fails, that part's checks are red from the start, and the others can still judge.
+            setups.append(f"({inside(part, _install(manager))} || cd .)")
     return {"copy": copy, "setup": " && ".join(setups) or None}
+
+
+def _install(manager: str) -> str:
+    install = "npm install --no-audit --no-fund --prefer-offline" if manager == "npm" else f"{manager} install"
+    return install if sys.platform == "win32" else f"if grep -qsi dependencies package.json; then {install}; fi"
 
 
 def branch_for(goal: str) -> str:

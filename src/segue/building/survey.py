@@ -47,9 +47,9 @@ def survey(under: dict[str, str] | None = None) -> Survey:
     # Not in the project, where a folder could pass for one of these modules.
     probed = subprocess.run([program, "-c", _PROBE], capture_output=True, text=True, cwd=os.sep) if program else None
     tests = sorted({name for name in filter(matcher(TESTS), names) if (folder / name).is_file()})
-    seen = Project(folder, tests, python, probed.stdout.split() if probed else ())
+    seen = Project(folder, tests, python, probed.stdout.split() if probed else (), package_manager(folder))
 
-    detected = detect(seen)
+    detected = detect(seen, names)
     known = {_loosely(each.command): each for each in (*detected, *made_by_make(seen))}
     checks = [each for each in detected if each.kind not in configured]
     for kind in filter(configured.get, KINDS):
@@ -79,7 +79,7 @@ def _tools(seen: Project, names: list[str]) -> tuple[list[str], list[str]]:
     runners += [each for each in ("node --test", "go test", "cargo test") if _is_usable(each, used)]
     installers = ["uv add", "uv sync"] if seen.has("uv.lock") else []
     if _is_usable("node", used):
-        manager = package_manager(seen.folder)
+        manager = seen.manager
         runners, installers = [*runners, f"{manager} test"], [*installers, f"{manager} install", f"{manager} add"]
     return runners, installers
 

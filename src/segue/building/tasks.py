@@ -14,7 +14,7 @@ from segue.building.job import Job
 from segue.building.learning import draw_rule, knowledge_tools
 from segue.building.plan import Brief, Task
 from segue.extend import Lane, MergeRequest, give_up, settle, span
-from segue.patterns.common import described, paragraphs, tagged
+from segue.patterns import described, paragraphs, tagged
 
 _LONGEST_SUMMARY = 4000
 _LOCKS = {

@@ -11,7 +11,7 @@ from segue.building.detecting import Check
 from segue.building.plan import Task
 from segue.building.tasks import Crew
 from segue.extend import settle
-from segue.patterns.common import paragraphs, tagged
+from segue.patterns import paragraphs, tagged
 
 _LONGEST_DIFF = 200_000
 _LONGEST_PART = 40_000

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import math
 from fractions import Fraction
-from typing import Any
 
-from segue.evals.store import Result, summary
-
-Comparison = dict[str, Any]
+from segue.evals.results import CaseResult, Comparison, Move, Result, Score
+from segue.evals.store import summary
 
 
 def compare(before: str | Result, after: str | Result) -> Comparison:
@@ -19,25 +17,24 @@ def compare(before: str | Result, after: str | Result) -> Comparison:
     return {"before": old["label"], "after": new["label"], "regressed": regressed, "cases": cases}
 
 
-def _case(name: str, old: Result | None, new: Result | None) -> dict[str, Any]:
-    sides = {
-        side: each and {key: each[key] for key in ("passed", "total", "usd", "counts")}
-        for side, each in (("before", old), ("after", new))
-    }
-    if not (old and new):
-        return {"name": name, "change": "new" if new else "not run", **sides, "chance": None, "inputs": {}}
-    rise = Fraction(new["passed"], new["total"]) - Fraction(old["passed"], old["total"])
-    pairs = {key: [old["inputs"].get(key), new["inputs"].get(key)] for key in old["inputs"] | new["inputs"]}
-    return {
-        "name": name,
-        "change": "improved" if rise > 0 else "regressed" if rise else "same",
-        **sides,
-        "chance": _chance(*sorted((old, new), key=lambda each: each["passed"] / each["total"])) if rise else None,
-        "inputs": {key: pair for key, pair in pairs.items() if pair[0] != pair[1]},
-    }
+def _case(name: str, old: CaseResult | None, new: CaseResult | None) -> Move:
+    move = Move(
+        name=name, change="new" if new else "not run", before=_score(old), after=_score(new), chance=None, inputs={}
+    )
+    if old and new:
+        rise = Fraction(new["passed"], new["total"]) - Fraction(old["passed"], old["total"])
+        pairs = {key: [old["inputs"].get(key), new["inputs"].get(key)] for key in old["inputs"] | new["inputs"]}
+        move["change"] = "improved" if rise > 0 else "regressed" if rise else "same"
+        move["chance"] = _chance(old, new) if rise > 0 else _chance(new, old) if rise else None
+        move["inputs"] = {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+    return move
 
 
-def _chance(worse: Result, better: Result) -> float:
+def _score(case: CaseResult | None) -> Score | None:
+    return Score(passed=case["passed"], total=case["total"], usd=case["usd"], counts=case["counts"]) if case else None
+
+
+def _chance(worse: Score, better: Score) -> float:
     """How often luck alone would put so few of the passes on one side: Fisher's exact test, one-sided."""
     passes, total = worse["passed"] + better["passed"], worse["total"] + better["total"]
     ways = (math.comb(passes, k) * math.comb(total - passes, worse["total"] - k) for k in range(worse["passed"] + 1))

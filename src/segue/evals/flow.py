@@ -7,14 +7,17 @@ import subprocess
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from segue import SegueError, Usage, UsageError, cwd, flow, notes, parallel, report
 from segue.evals import store, suite, wording
-from segue.evals.comparing import Comparison, compare
+from segue.evals.comparing import compare
+from segue.evals.results import FORMAT, CaseResult, Comparison, Result, SampleResult
 from segue.evals.sampling import Sample, take
 from segue.extend import annotate, is_dry_run, now, recorded, this_run
-from segue.patterns.common import suggestion, whole_number
+from segue.patterns import suggestion, whole_number
+
+MAX_REPEATS = 1000
 
 
 class Regression(SegueError):
@@ -24,11 +27,14 @@ class Regression(SegueError):
 
 
 class Evaluation(dict[str, Any]):
-    """A result, with its `comparison`."""
+    """A `Result` that the views can show."""
 
     @property
     def markdown(self) -> str:
-        parts = [wording.of_result(self), self["comparison"] and wording.of_comparison(self["comparison"])]
+        parts = [
+            wording.of_result(cast(Result, self)),
+            self["comparison"] and wording.of_comparison(self["comparison"]),
+        ]
         return "\n\n".join(filter(None, parts))
 
 
@@ -55,7 +61,7 @@ def evaluate(
         raise UsageError("More tries for its failures alone would flatter the result. Run a new eval instead.")
     folder = cwd()
     loaded, flows = suite.load(folder / file)
-    cases, numbers = _chosen(loaded, only), range(1, whole_number("repeat", repeat) + 1)
+    cases, numbers = _chosen(loaded, only), range(1, whole_number("repeat", repeat, most=MAX_REPEATS) + 1)
     # Read once, as this very run may write over them.
     asked = label, str(file), baseline, only, note, replace
     against, replaced, tried = recorded("find the baseline", lambda: begin(folder, *asked), asked)
@@ -81,7 +87,7 @@ def evaluate(
             recorded("store the result", functools.partial(store.save, result), result)
         comparisons += filter(None, [result["comparison"], over])
         against = result
-    report(result)
+    report(shown := Evaluation(result))
     annotate(outcome=f"{result['passed']} of {result['total']} samples passed")
     for each in comparisons:
         if each["regressed"]:
@@ -89,7 +95,7 @@ def evaluate(
                 f"Against {each['before']}, these pass less often: {', '.join(each['regressed'])}\n"
                 "That verdict is final. After a change, run a new eval."
             )
-    return result
+    return shown
 
 
 def begin(
@@ -133,15 +139,22 @@ def _name(each: _Try, label: str) -> str:
     return each.case + f" #{each.number}" * (each.number > 1) + " (without)" * (each.label != label)
 
 
-def _result(label: str, samples: dict[str, list[Sample]]) -> Evaluation:
+def _result(label: str, samples: dict[str, list[Sample]]) -> Result:
     cases = {name: _case(own) for name, own in samples.items()}
-    totals = {key: sum(each[key] for each in cases.values()) for key in ("passed", "total")}
-    return Evaluation(
-        format=store.FORMAT, label=label, run=_run_id(), created=now(), **totals, comparison=None, cases=cases
+    passed, total = sum(each["passed"] for each in cases.values()), sum(each["total"] for each in cases.values())
+    return Result(
+        format=FORMAT,
+        label=label,
+        run=_run_id(),
+        created=now(),
+        passed=passed,
+        total=total,
+        comparison=None,
+        cases=cases,
     )
 
 
-def _case(samples: list[Sample]) -> dict[str, Any]:
+def _case(samples: list[Sample]) -> CaseResult:
     inputs: dict[str, set[str]] = {}
     for key, value in (pair for each in samples for pair in each.inputs.items()):
         inputs.setdefault(key, set()).add(value)
@@ -151,7 +164,7 @@ def _case(samples: list[Sample]) -> dict[str, Any]:
         "usd": sum((each.usage for each in samples), Usage()).usd,
         "counts": dict(sum((Counter(each.counts) for each in samples), Counter())),
         "inputs": {key: " or ".join(sorted(values)) for key, values in inputs.items()},
-        "samples": [asdict(each) for each in samples],
+        "samples": [cast(SampleResult, asdict(each)) for each in samples],
     }
 
 

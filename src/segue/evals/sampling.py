@@ -16,7 +16,7 @@ from segue.building.planning import make_plan
 from segue.building.start import recipe
 from segue.evals.suite import Case, Expectation
 from segue.extend import annotate, as_json, call, spending
-from segue.patterns.common import described
+from segue.patterns import described
 
 
 @dataclass

@@ -5,20 +5,19 @@ from __future__ import annotations
 import json
 import re
 from pathlib import Path
-from typing import Any
 
 from segue import UsageError
+from segue.evals.results import FORMAT, Heading, Result, is_result
 from segue.extend import project
 
-FORMAT = 1
-Result = dict[str, Any]
-"""docs/evals.md describes it."""
 
-
-def labels() -> list[dict[str, Any]]:
+def labels() -> list[Heading]:
     """What there is, the newest first, without the cases."""
     results = sorted((_read(path) for path in _folder().glob("*.json")), key=lambda each: -each["created"])
-    return [{name: each[name] for name in ("label", "run", "created", "passed", "total")} for each in results]
+    return [
+        Heading(label=it["label"], run=it["run"], created=it["created"], passed=it["passed"], total=it["total"])
+        for it in results
+    ]
 
 
 def summary(label: str | None = None) -> Result:
@@ -54,23 +53,13 @@ def _folder() -> Path:
 
 def _read(path: Path) -> Result:
     try:
-        result: Result = json.loads(path.read_bytes())
-        if (version := result["format"]) == FORMAT:
-            _check_shape(result)
+        data = json.loads(path.read_bytes())
     except OSError as error:
         raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
-    except (ValueError, LookupError, TypeError, AttributeError):
-        raise UsageError(f"{path} is not the result of an eval. `segue eval -o FILE.json` writes one.") from None
-    if version != FORMAT:
+    except (ValueError, RecursionError):
+        data = None
+    if isinstance(data, dict) and type(version := data.get("format")) is int and version > FORMAT:
         raise UsageError(f"{path} was written by a newer Segue (format {version}). Upgrade to read it.")
-    return result
-
-
-def _check_shape(result: Result) -> None:
-    """A file from elsewhere must fail here, and not after the turns are paid for."""
-    cases = list(result["cases"].values())
-    is_whole = result.keys() >= {"label", "run", "created", "passed", "total"}
-    if not is_whole or not all(each.keys() >= {"usd", "counts", "inputs", "samples"} for each in cases):
-        raise LookupError
-    if not all(0 <= each["passed"] <= each["total"] > 0 for each in cases):
-        raise ValueError
+    if not is_result(data):
+        raise UsageError(f"{path} is not the result of an eval. `segue eval -o FILE.json` writes one.")
+    return data

@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
 
-from segue import Graph, UsageError
-from segue.patterns.common import converted, described
-from segue.patterns.documents import Document, Place
-from segue.patterns.graph.library import Library
+from segue import UsageError
+from segue.patterns import Document, Place, converted, described, is_version
+from segue.patterns.graph import flow_at
 
 FILE = Path("segue-evals.yaml")
 
@@ -58,14 +57,13 @@ def load(path: Path) -> tuple[Suite, dict[str, Callable[..., Any]]]:
     """With the flow of each case that has one, by the case's name."""
     if not path.is_file():
         raise UsageError(f"There is no suite at {path}. Write one as docs/evals.md shows, or name it with --suite.")
-    document = Document(path, lambda place, _: "args" not in place)
+    document = Document(path, lambda place, typed: "args" not in place or is_version(typed))
     suite, flows = document.as_a(Suite), dict[str, Callable[..., Any]]()
-    library = Library(path.parent, None, lambda graph: Graph.load(graph).as_flow())
     problems = list(_problems(suite))
     for number, case in enumerate(suite.cases):
         try:
             if case.flow:
-                flow = flows[case.name] = library.flow(case.flow)
+                flow = flows[case.name] = flow_at(path.parent, case.flow)
                 inspect.signature(flow).bind(**case.args)
                 case.args = {name: converted(flow, name, value) for name, value in case.args.items()}
         except (UsageError, TypeError, ValueError) as error:

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from segue.evals.comparing import Comparison
-from segue.evals.store import Result
+from segue.evals.results import Comparison, Result, Score
 
 
 def of_result(result: Result) -> str:
@@ -33,9 +30,9 @@ def of_comparison(comparison: Comparison) -> str:
     return "\n".join(lines + [f"- {change}, in {', '.join(names)}" for change, names in differences.items()])
 
 
-def _score(side: dict[str, Any] | None) -> str:
+def _score(side: Score | None) -> str:
     return f"{side['passed']}/{side['total']}" if side else "none"
 
 
-def _cost(case: dict[str, Any]) -> str:
+def _cost(case: Score) -> str:
     return f", ${case['usd']:.2f}" if case["usd"] else ""

@@ -1,6 +1,7 @@
 """What a project has learnt, as Markdown files that people edit and commit."""
 
 from segue.notes.curating import Entry, activate, add, delete, get, listing, problems, retire, search
+from segue.notes.globs import Paths
 from segue.notes.learning import count, draft, has_knowledge, query_knowledge, rules_for, skills_for, succeeded
 from segue.notes.memory import recall, record, section
 from segue.notes.note import Kind, Note, NoteError, Status
@@ -12,6 +13,7 @@ __all__ = [
     "Kind",
     "Note",
     "NoteError",
+    "Paths",
     "Status",
     "Success",
     "activate",

@@ -2,28 +2,56 @@
 
 from __future__ import annotations
 
-import functools
+import itertools
 import os
 import re
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
-_WILD = re.compile(r"[*?]|\[.*?\]")
+_WILD = re.compile(r"[*?]|\[[^][]*\]")
 
 
-def overlap(rule: str, task: str, root: Path) -> bool:
+class Paths:
     """Patterns start at the root, and a folder's covers all below it. `*.py` and a rule's bare name match anywhere."""
-    ours, theirs = _parts(rule, root), _parts(task, root)
 
-    @functools.cache
-    def meet(a: int, b: int) -> bool:
-        """From these places on."""
+    def __init__(self, patterns: Iterable[str], root: Path) -> None:
+        patterns = set(patterns)
+        self._bare = {each.rstrip("/") for each in patterns if not _WILD.search(each)}
+        self._parted = [(_fixed_start(parts), parts) for parts in {_parts(each, root) for each in patterns}]
+        self._names = {name for _, parts in self._parted for name in parts}
+
+    def meet(self, task: Paths) -> bool:
+        """With these as the rule's."""
+        return not self._bare.isdisjoint(task._names) or any(
+            _parts_meet(ours, theirs)
+            for start, ours in self._parted
+            for other, theirs in task._parted
+            if start.startswith(other) or other.startswith(start)
+        )
+
+
+def _fixed_start(parts: tuple[str, ...]) -> str:
+    """Most pairs differ in it, which is quick to see."""
+    return "".join(f"{name}/" for name in itertools.takewhile(lambda name: not re.search(r"[*?[]", name), parts))
+
+
+def _parts_meet(ours: tuple[str, ...], theirs: tuple[str, ...]) -> bool:
+    """Walks both from the start, where `**` may take in any names of the other."""
+    places, seen = [(0, 0)], set()
+    while places:
+        a, b = place = places.pop()
         left, right = ours[a : a + 1], theirs[b : b + 1]
+        if not (left or right):
+            return True
+        if place in seen:
+            continue
+        seen.add(place)
         if ("**",) in (left, right):
-            return bool(left and meet(a + 1, b)) or bool(right and meet(a, b + 1))
-        return _names_meet(*left, *right) and meet(a + 1, b + 1) if left and right else left == right
-
-    return meet(0, 0) or (not _WILD.search(rule) and rule.rstrip("/") in theirs)
+            places += [(a + len(left), b), (a, b + len(right))]
+        elif left and right and _names_meet(*left, *right):
+            places.append((a + 1, b + 1))
+    return False
 
 
 def _parts(pattern: str, root: Path) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ from segue.notes import markdown
 from segue.notes.note import Kind, Note, NoteError
 from segue.notes.words import keywords, plain
 
-_FILE = "index-2.sqlite"
+_FILE = "index-3.sqlite"
 """The number goes up with any change to the tables, or to how notes are read and split into words."""
 _SCHEMA = """
 BEGIN IMMEDIATE;
@@ -101,7 +101,7 @@ class Index:
             raise
 
     def _update(self, draft: bool) -> None:
-        present = _stamps(os.fsencode(self._folders[draft]), b"", time.time_ns() - _TICK_NS)
+        present = _stamps(os.fsencode(self._folders[draft]), time.time_ns() - _TICK_NS)
         for number, name, stamp in self._db.execute(
             "SELECT number, name, stamp FROM files WHERE draft = ?", [draft]
         ).fetchall():
@@ -120,7 +120,8 @@ class Index:
         except NoteError as error:  # It is read again each time, as the cause may lie outside the file.
             self._db.execute(insert, [draft, name, _UNSURE, None, None, None, plain(str(error))])
             return
-        note = replace(note, id=plain(note.id), status="draft" if draft else note.status)
+        if draft or note.id != plain(note.id):
+            note = replace(note, id=plain(note.id), status="draft" if draft else note.status)
         number = self._db.execute(insert, [draft, name, stamp, note.id, note.kind, note.scope, None]).lastrowid
         parts = " ".join([note.title, *note.tags]), note.body
         heading, body = (" ".join(keywords(part, characters=True, short=True)) for part in parts)
@@ -130,26 +131,30 @@ class Index:
         )
 
 
-def _stamps(folder: bytes, prefix: bytes, settled: int) -> dict[bytes, int]:
+def _stamps(top: bytes, settled: int) -> dict[bytes, int]:
     """For each note's file, a number that changes when it does. Links are not followed: they may lead anywhere."""
+    stamps: dict[bytes, int] = {}
+    folders = [(top, b"")]
+    for folder, prefix in folders:  # It grows, by each one's own.
+        for entry in _entries(folder, prefix):
+            name = entry.name
+            if entry.is_dir(follow_symlinks=False):
+                folders.append((entry.path, prefix + name + b"/"))
+            elif name[-3:].lower() == b".md" and entry.is_file(follow_symlinks=False):
+                try:
+                    facts = entry.stat()
+                except FileNotFoundError:
+                    continue
+                stamp = hash((facts.st_mtime_ns, facts.st_ctime_ns, facts.st_size, facts.st_ino))
+                stamps[prefix + name] = stamp if facts.st_ctime_ns < settled else _UNSURE
+    return stamps
+
+
+def _entries(folder: bytes, prefix: bytes) -> list[os.DirEntry[bytes]]:
     try:
         entries = list(os.scandir(folder))
     except FileNotFoundError:
-        return {}
+        return []
     if prefix.startswith(b"skills/") and prefix != b"skills/":  # A skill's other files are not notes.
-        entries = [entry for entry in entries if entry.name.lower() == b"skill.md"]
-    stamps: dict[bytes, int] = {}
-    for entry in entries:
-        name = entry.name
-        if name.startswith(b"."):
-            continue
-        if entry.is_dir(follow_symlinks=False):
-            stamps |= _stamps(entry.path, prefix + name + b"/", settled)
-        elif name[-3:].lower() == b".md" and entry.is_file(follow_symlinks=False):
-            try:
-                facts = entry.stat()
-            except FileNotFoundError:
-                continue
-            stamp = hash((facts.st_mtime_ns, facts.st_ctime_ns, facts.st_size, facts.st_ino))
-            stamps[prefix + name] = stamp if facts.st_ctime_ns < settled else _UNSURE
-    return stamps
+        return [entry for entry in entries if entry.name.lower() == b"skill.md"]
+    return [entry for entry in entries if not entry.name.startswith(b".")]

@@ -9,7 +9,7 @@ from typing import Any
 
 from segue.extend import project
 from segue.notes.compose import clip, compose, listed, safe
-from segue.notes.globs import overlap
+from segue.notes.globs import Paths
 from segue.notes.likeness import are_alike, fit, mentions, say_the_same
 from segue.notes.memory import check_limit, section
 from segue.notes.note import Kind, Note
@@ -48,11 +48,12 @@ def draft(
 def rules_for(text: str, paths: Iterable[str | os.PathLike[str]] = ()) -> list[Note]:
     """The active rules for a task: those with a tag in its text, with a path that meets its own, or with neither."""
     places, root = listed("paths", paths), project()[0]
+    task = Paths(places, root)
 
     def fits(rule: Note) -> bool:
         return (
             not (rule.tags or rule.paths)
-            or any(overlap(pattern, place, root) for pattern in rule.paths for place in places)
+            or Paths(rule.paths, root).meet(task)
             or any(mentions(text, tag) for tag in rule.tags)
         )
 

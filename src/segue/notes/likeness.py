@@ -10,6 +10,8 @@ from segue.notes.words import keywords, words
 
 _NEARLY_EQUAL = 0.85
 _ALIKE = 0.5
+_MOST_WORDS = 500
+"""Longer texts must be equal in every word, as comparing their order can take the cube of their length."""
 _FILLER = frozenset(words("a an the always please you should must"))
 _NEGATION = re.compile(r"\b(?:no|not|never|cannot|avoid|without|dont)\b|n['’]t\b|[不别勿禁]|ない", re.IGNORECASE)
 
@@ -22,6 +24,8 @@ def say_the_same(one: Note, other: Note) -> bool:
     first, second = ([word for word in words(_NEGATION.sub(" not ", text)) if word not in _FILLER] for text in texts)
     if not first or first.count("not") != second.count("not"):
         return False
+    if max(len(first), len(second)) > _MOST_WORDS:
+        return first == second
     matcher = SequenceMatcher(None, first, second, autojunk=False)
     return matcher.quick_ratio() >= _NEARLY_EQUAL and matcher.ratio() >= _NEARLY_EQUAL
 

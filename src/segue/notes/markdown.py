@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
@@ -17,10 +19,14 @@ T = TypeVar("T", bound=str)
 SKILL_FILE = "SKILL.md"
 LONGEST_TITLE = 120
 LONGEST_DESCRIPTION = 1024
+MAX_BYTES = 4_000_000
+MAX_DEPTH = 100
+TOO_LARGE = f"A note is up to {MAX_BYTES // 10**6} MB. Split it, or keep only what an agent needs."
 
 _OPENING = re.compile(r"\s*---$", re.MULTILINE)
 _CLOSING = re.compile(r"^(---|\.\.\.)$", re.MULTILINE)
 _SKILL_NAME = re.compile(r"(?=.{1,64}$)[a-z0-9]+(-[a-z0-9]+)*")
+_NESTING = {"SequenceStartEvent": 1, "MappingStartEvent": 1, "SequenceEndEvent": -1, "MappingEndEvent": -1}
 _KINDS = {folder: kind for kind, folder in FOLDERS.items()}
 
 
@@ -45,7 +51,10 @@ def read(folder: Path, name: str) -> Note:
     """The note in the file `name` below `folder`. Raises `NoteError`, with the file and line."""
     file = folder / name
     try:
-        text = plain(file.read_text(encoding="utf-8-sig"))
+        with open(file, "rb", buffering=0) as stream:
+            if os.fstat(stream.fileno()).st_size > MAX_BYTES:
+                raise NoteError(f"{file}:1: {TOO_LARGE}")
+            text = plain(stream.readall().decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise NoteError(f"{file}:{line}: This is not UTF-8 text. Save the file as UTF-8.") from None
@@ -95,19 +104,20 @@ class _FrontMatter:
         value = self._fields[name].value if name in self._fields else ""
         if not isinstance(value, str):
             self.fail(name, f"`{name}` is text, not a list or a table. Put it in quotes.")
-        return " ".join(value.split())
+        return " ".join(plain(value).split())  # YAML has escapes for what a file's text has lost.
 
     def items(self, name: str) -> tuple[str, ...]:
         value = self._fields[name].value if name in self._fields else ""
-        texts = [value] if isinstance(value, str) else [getattr(item, "value", None) for item in value]
+        # An alias is the same node again, and many of a long one would fill the memory.
+        texts = [value] if isinstance(value, str) else [getattr(item, "value", None) for item in dict.fromkeys(value)]
         if not all(isinstance(text, str) for text in texts):
             self.fail(name, f"`{name}` is a plain list. Write it as {name}: [one, two]")
-        return tuple(item for text in texts for item in split_items(str(text)))
+        return tuple(item for text in texts for item in split_items(plain(str(text))))
 
     def choice(self, name: str, options: tuple[T, ...], default: T) -> T:
         value = self.text(name).lower() or default
         if value not in options:
-            self.fail(name, f"`{name}` cannot be {value!r}. Write one of: {', '.join(options)}.")
+            self.fail(name, f"`{name}` cannot be {value!r:.60}. Write one of: {', '.join(options)}.")
         return options[options.index(value)]
 
     def fail(self, name: str, problem: str) -> NoReturn:
@@ -116,24 +126,37 @@ class _FrontMatter:
     def _parse(self, text: str) -> None:
         import yaml
 
+        loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
         try:
-            table = yaml.compose(text, yaml.CBaseLoader)
+            if sum(map(text.count, "[{-?:")) > MAX_DEPTH:  # Each level takes one of these.
+                self._check_depth(yaml.parse(text, loader))
+            table = yaml.compose(text, loader)
         except yaml.MarkedYAMLError as error:
             mark = error.context_mark if "flow" in str(error.context) else error.problem_mark  # Where [ was opened.
             advice = 'Put a value that holds : or * in quotes, such as paths: ["*.py"]'
             self._fail_at(mark.line if mark else 0, f"This is not valid YAML ({error.problem}). {advice}")
+        except UnicodeError:
+            self._fail_at(0, "This is not valid YAML. Put a value that starts with ! in quotes.")
         if table:
             self._take(table)
         if isinstance(metadata := self._fields.get("metadata"), yaml.MappingNode):
-            for key, value in metadata.value:
-                self._fields.setdefault(str(key.value), value)
+            self._fields = {key.value: value for key, value in metadata.value if key.id == "scalar"} | self._fields
+
+    def _check_depth(self, events: Iterable[Any]) -> None:
+        """Composing calls itself in C, where too much of that ends the process."""
+        depth = 0
+        for event in events:
+            depth += _NESTING.get(type(event).__name__, 0)
+            if depth > MAX_DEPTH:
+                self._fail_at(event.start_mark.line, f"This is nested over {MAX_DEPTH} deep. Move it into the text.")
 
     def _take(self, table: Any) -> None:
-        if table.id != "mapping":
+        if table.id != "mapping" or any(key.id != "scalar" for key, _ in table.value):
             self._fail_at(table.start_mark.line, "Front matter is lines of `name: value`, such as tags: [one, two]")
         for key, value in table.value:
-            if self._fields.setdefault(name := str(key.value).lower(), value) is not value:
-                self._fail_at(key.start_mark.line, f"`{name}` is given twice. Keep one.")
+            if (name := key.value.lower()) in self._fields:
+                self._fail_at(key.start_mark.line, f"`{name:.60}` is given twice. Keep one.")
+            self._fields[name] = value
 
     def _fail_at(self, lines_above: int, problem: str) -> NoReturn:
         raise NoteError(f"{self.file}:{lines_above + 1}: {problem}") from None

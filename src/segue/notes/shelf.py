@@ -51,7 +51,9 @@ class Shelf:
     def put(self, note: Note) -> None:
         """Write a new note, whole or not at all. A file that is there already stays as it is."""
         file = (self.drafts if note.status == "draft" else self.notes) / markdown.file_name(note)
-        write_new(file, markdown.render(note).encode())
+        if len(content := markdown.render(note).encode()) > markdown.MAX_BYTES:
+            raise NoteError(f"{note.id} was not written. {markdown.TOO_LARGE}")
+        write_new(file, content)
 
     def _is_taken(self, note: Note) -> bool:
         return any(os.path.lexists(folder / markdown.file_name(note)) for folder in (self.notes, self.drafts))

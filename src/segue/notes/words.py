@@ -41,8 +41,10 @@ _PARTICLES = frozenset("的了是在和与也都就我你他它这那のはを�
 
 def plain(text: str) -> str:
     """Without what a reader would not see: colours, control characters and stray kinds of space."""
-    lines = re.split("\r\n?|\n", unicodedata.normalize("NFC", text).replace("\xa0", " "))
-    return "\n".join(_UNPRINTABLE.sub("", line).rstrip() for line in lines)
+    if text.isascii() and text.isprintable():
+        return text.rstrip()
+    text = _UNPRINTABLE.sub("", text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " "))
+    return "\n".join(map(str.rstrip, unicodedata.normalize("NFC", text).split("\n")))
 
 
 def words(text: str, *, characters: bool = False) -> Iterator[str]:
@@ -67,7 +69,19 @@ def keywords(text: str, *, characters: bool = False, short: bool = False) -> lis
 
     Single letters and small numbers are mostly noise, such as line numbers, so they count only with `short`.
     """
-    return [word for word in words(text, characters=characters) if _is_telling(word, short)]
+    found: list[str] = []
+    for piece in plain(text).split():
+        found += (_of_common_piece if len(piece) < 40 else _of_piece)(piece, characters, short)
+    return found
+
+
+def _of_piece(piece: str, characters: bool, short: bool) -> tuple[str, ...]:
+    is_one_word = piece.isascii() and piece.isalnum()  # As most are.
+    found = _spellings(piece) if is_one_word else words(piece, characters=characters)
+    return tuple(word for word in found if _is_telling(word, short))
+
+
+_of_common_piece = functools.lru_cache(1 << 16)(_of_piece)
 
 
 @functools.lru_cache(1 << 16)

@@ -24,9 +24,10 @@ def conversations(given: Agents) -> Callable[[int], Any]:
     return lambda number: models[number % len(models)].fork()
 
 
-def whole_number(name: str, value: object, least: int = 1) -> int:
-    if type(value) is not int or value < least:
-        raise UsageError(f"`{name}` is a whole number, {least} or more, not {value!r}.")
+def whole_number(name: str, value: object, least: int = 1, most: int | None = None) -> int:
+    if type(value) is not int or value < least or (most is not None and value > most):
+        bounds = f"{least} or more" if most is None else f"from {least} to {most:,}"
+        raise UsageError(f"`{name}` is a whole number, {bounds}, not {value!r}.")
     return value
 
 
@@ -104,7 +105,7 @@ def unless_all_failed(outcomes: Sequence[Any], who: str) -> list[Failure]:
 def suggestion(name: str, known: Collection[str], or_all: bool = True) -> str:
     from difflib import get_close_matches
 
-    if close := get_close_matches(name, list(known), n=1):
+    if len(name) <= 100 and (close := get_close_matches(name, list(known), n=1)):  # It takes the square of the length.
         return f"Did you mean `{close[0]}`?"
     return f"Choose from: {', '.join(known)}." if or_all and 0 < len(known) <= 20 else ""
 

@@ -18,7 +18,7 @@ from segue.patterns.common import (
     unless_all_failed,
     whole_number,
 )
-from segue.patterns.verify import Verification, verify, votes_needed
+from segue.patterns.verify import MAX_VOTERS, Verification, verify, votes_needed
 
 Severity = Literal["critical", "high", "medium", "low"]
 
@@ -87,7 +87,7 @@ def converge(
     An item is examined again for as long as its findings survive. `seek` says what to look for.
     """
     whole_number("max_rounds", max_rounds)
-    votes_needed(threshold, whole_number("voters", voters))
+    votes_needed(threshold, whole_number("voters", voters, most=MAX_VOTERS))
     subjects, court = [_Subject(item) for item in checked_items(items)], _Court()
     conversation = conversations(agent)
     found: Sequence[Any] = []
@@ -193,6 +193,4 @@ def _identity(finding: Finding) -> str:
 
 def _is_open(outcome: Verification | Failure) -> bool:
     """Whether the voters that failed could have turned it."""
-    if isinstance(outcome, Failure):
-        return True
-    return outcome.survived < outcome.threshold <= outcome.survived + len(outcome.errors)
+    return isinstance(outcome, Failure) or outcome.verdict == "undecided"

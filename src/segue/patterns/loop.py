@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 from segue import BudgetExceeded, Stuck, UsageError, budget, log, notes, phase
-from segue.extend import annotate, call, decide, fingerprint, give_up, span
+from segue.extend import annotate, call, decide, fall_short, fingerprint, give_up, is_dry_run, span
 from segue.patterns.common import paragraphs, tagged, wanted, whole_number
 from segue.patterns.gate import Checked, Command, Gate, GateFailed
 
@@ -45,8 +45,7 @@ class LoopResult:
     def require(self) -> Self:
         """Raise `GateFailed` unless it completed. A resume under a higher limit then goes on with the loop."""
         if not self:
-            message = f"The loop ended {self.status} after {self.turns} turns.\n{self.failure[-2000:]}"
-            raise GateFailed(message.strip()) from self.cut_by
+            raise _failure(self) from self.cut_by
         return self
 
 
@@ -59,6 +58,7 @@ def loop(
     max_turns: int = 20,
     max_seconds: float | None = None,
     memory: str | None = None,
+    optional: bool = False,
 ) -> LoopResult:
     """Let `work` take turns at the goal until every gate passes and `done` agrees. No agent's word decides.
 
@@ -67,6 +67,7 @@ def loop(
     gates: Commands, or `Gate`s with a `fix` of their own.
     done: Is given the turn's result, if it takes an argument.
     memory: A scope of notes, to recall lessons from and to record one in.
+    optional: The flow has another way. Without this, a loop that does not complete lets the run end `partial`.
     """
     whole_number("max_turns", max_turns)
     if not isinstance(goal, str) or not goal.strip():
@@ -83,7 +84,14 @@ def loop(
         state.learn(status)
         turns = f"{state.turns} turn{'s' * (state.turns != 1)}"
         annotate(passed=status == "completed", outcome=f"{status.replace('_', ' ')} after {turns}")
-    return LoopResult(status, state.turns, state.last, "" if status == "completed" else state.failure, cut_by)
+    result = LoopResult(status, state.turns, state.last, "" if status == "completed" else state.failure, cut_by)
+    if not (result or optional or is_dry_run()):
+        fall_short("loop", _failure(result))
+    return result
+
+
+def _failure(result: LoopResult) -> GateFailed:
+    return GateFailed(f"The loop ended {result.status} after {result.turns} turns.\n{result.failure[-2000:]}".strip())
 
 
 class _Loop:

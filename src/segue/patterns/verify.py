@@ -26,6 +26,7 @@ LENSES = (
     "assumptions: what must be true for it to follow, and is that so?",
 )
 MAX_VOTERS = 1000
+Verdict = Literal["upheld", "refuted", "undecided"]
 
 _VOTE = """\
 Try to refute a claim, through this lens: {lens}
@@ -55,7 +56,8 @@ class Verification:
     """It is truthy when the claim is upheld."""
 
     claim: str
-    verdict: Literal["upheld", "refuted"]
+    verdict: Verdict
+    """`undecided` if the voters that failed could have upheld it."""
     survived: int
     """How many voters could not refute it."""
     total: int
@@ -83,7 +85,7 @@ def verify(
     voters: One for each lens, or else three. More voters than lenses take them in turn.
     threshold: How many must fail to refute it: a count such as 2, or a share such as 0.75. By default, over half.
 
-    A voter that fails is no support, and the run ends `partial`. If all fail, `ParallelFailed` is raised.
+    A voter that fails counts for neither side, and the run ends `partial`. If all fail, `ParallelFailed` is raised.
     """
     if not isinstance(claim, str) or not claim.strip():
         raise UsageError(f"A claim is a string with some text in it, not {claim!r:.80}.")
@@ -104,7 +106,8 @@ def verify(
         errors = [f"{panel[each.item]}: {described(each.error)}" for each in unless_all_failed(outcomes, "voter")]
         votes = [each for each in outcomes if not isinstance(each, Failure)]
         survived = sum(vote.holds for vote in votes)
-        verdict: Literal["upheld", "refuted"] = "upheld" if survived >= needed else "refuted"
+        could_hold = survived + len(errors) >= needed
+        verdict: Verdict = "upheld" if survived >= needed else "undecided" if could_hold else "refuted"
         annotate(passed=survived >= needed, outcome=f"{verdict}: {survived} of {len(panel)} for it, {needed} needed")
     return Verification(claim, verdict, survived, len(panel), needed, votes, errors)
 

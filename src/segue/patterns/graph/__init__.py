@@ -11,13 +11,15 @@ from typing import Any, Self
 
 from segue import Flow, RunUnfinished, UsageError, flow
 from segue.extend import Lane, span, this_run
-from segue.patterns.documents import Document, Place
+from segue.patterns.documents import Document
 from segue.patterns.graph import keys
-from segue.patterns.graph.checking import Checker
+from segue.patterns.graph.checking import MAX_NESTING, Checker
+from segue.patterns.graph.drafts import graph_problems
 from segue.patterns.graph.library import Library, Tools
 from segue.patterns.graph.running import GraphFailed, GraphResult, Runner, Where
+from segue.patterns.plain_yaml import Place
 
-__all__ = ["Graph", "GraphFailed", "GraphResult"]
+__all__ = ["Graph", "GraphFailed", "GraphResult", "flow_at", "graph_problems"]
 
 
 class Graph:
@@ -109,16 +111,18 @@ class Graph:
             if path in loaded and not loaded[path]:
                 chain = " → ".join(each.name for each, graph in loaded.items() if not graph)
                 raise UsageError(f"These graphs run each other without end: {chain} → {path.name}")
+            if sum(not graph for graph in loaded.values()) > MAX_NESTING:
+                raise UsageError(f"Graphs run each other up to {MAX_NESTING} deep. Make some of them one.")
             return (loaded.get(path) or Graph._load(path, tools, loaded)).as_flow()
 
         folder = Path(self._file).parent if self._file else Path.cwd()
-        try:
-            checker = Checker(Library(folder, tools, load_graph), where)
-            self._plan, self._is_async = checker.check(written), checker.needs_async
-        except RecursionError:
-            raise UsageError(f"{where(())}: This graph is nested too deeply, or holds itself.") from None
+        checker = Checker(Library(folder, tools, load_graph), where)
+        self._plan, self._is_async = checker.check(written), checker.needs_async
         self._written = written if isinstance(written, dict) else {}
-        Lane(self._written.get("limit"))
+        try:
+            Lane(self._written.get("limit"))
+        except UsageError as error:
+            raise UsageError(f"{where(('limit',))}: {error}") from None
 
     def _execute(self, input: Any, history: str) -> GraphResult:
         if self._is_async and (run := this_run()) and not run.is_async:
@@ -126,3 +130,8 @@ class Graph:
         given = {"input": {"output": input}, "history": {"output": history}}
         with span("graph", self._written.get("name", self.name), total=len(self._plan.nodes), nodes=self.outline()):
             return Runner(self._written.get("limit", 8)).run(self._plan, given, Where((self.name,)))[0]
+
+
+def flow_at(folder: Path, target: str) -> Callable[..., Any]:
+    """What a node's `flow` would name: a graph's file, a Python file, or FILE.py:NAME."""
+    return Library(folder, None, lambda path: Graph.load(path).as_flow()).flow(target)

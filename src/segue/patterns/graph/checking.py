@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import graphlib
 import inspect
 import re
@@ -13,16 +14,18 @@ from typing import Any
 from segue import UsageError, agent
 from segue.extend import Shape, durable, is_async
 from segue.patterns.common import as_text, suggestion
-from segue.patterns.documents import Place
+from segue.patterns.documents import MOST_PROBLEMS
 from segue.patterns.graph import keys, templates
 from segue.patterns.graph.library import Library
 from segue.patterns.graph.plan import Call, Node, Plan
 from segue.patterns.graph.shell import Script
 from segue.patterns.graph.templates import Reference
+from segue.patterns.plain_yaml import Place
 
 MAX_NODES = 100_000
 MAX_NESTING = 20
-MOST_PROBLEMS = 20
+MAX_REACH = 1_000_000
+"""A sub-graph's nodes, times the names that it takes from around it. Each node is known by those that reach it."""
 Scope = ChainMap[str, Mapping[str, Any]]
 """The nodes that a template can name, as they were written."""
 
@@ -42,13 +45,16 @@ class Checker:
         self._problems: list[str] = []
         self._tried: set[str] = set()
         self._calls: dict[tuple[int, bool], Call] = {}
-        self._count = 0
+        self._count = self._depth = 0
         self.needs_async = False
 
     def check(self, document: Any) -> Plan:
         plan = None
-        with contextlib.suppress(_Enough), self._noting(""):
-            plan = self._plan(document, (), ChainMap({name: {} for name in keys.GIVEN}), keys.TOP)
+        try:
+            with _without_collection(), contextlib.suppress(_Enough), self._noting(""):
+                plan = self._plan(document, (), ChainMap({name: {} for name in keys.GIVEN}), keys.TOP)
+        except RecursionError:
+            raise UsageError(f"{self._where(())}: This graph is nested too deeply, or holds itself.") from None
         if self._problems or not plan:
             raise UsageError("\n".join(self._problems))
         return plan
@@ -59,7 +65,8 @@ class Checker:
         try:
             yield
         except _Problem as problem:
-            self._problems.append(f"{self._where(problem.place)}: {f'In `{id}`: ' if id else ''}{problem.message}")
+            message = f"In `{id}`: {problem.message}" if id else problem.message
+            self._problems.append(f"{self._where(problem.place)}: {message:.2000}")
             if len(self._problems) == MOST_PROBLEMS:
                 self._problems.append("There may be more.")
                 raise _Enough from None
@@ -72,7 +79,7 @@ class Checker:
             raise _Problem(place, "A graph is a list under `nodes:`, in which each has an `id`.")
         _check_keys(table, allowed, place)
         self._count += len(table["nodes"])
-        if self._count > MAX_NODES or len(around.maps) > 2 * MAX_NESTING:
+        if self._count > MAX_NODES or self._depth > MAX_NESTING:
             raise _Problem(place, f"A graph has up to {MAX_NODES:,} nodes, nested up to {MAX_NESTING} deep. Split it.")
         scope, places, nodes = around.new_child(), dict[str, Place](), []
         for number, each in enumerate(table["nodes"]):
@@ -83,6 +90,8 @@ class Checker:
             with self._noting(id):
                 nodes.append(self._node(scope[id], at, scope))
         output = self._parse(table["output"], (*place, "output"), scope) if "output" in table else None
+        if len(nodes) * len({name for node in nodes for name in node.uses if name not in places}) > MAX_REACH:
+            raise _Problem(place, "These nodes use too many from around them. Gather those in one `value` node.")
         try:
             plan = Plan(nodes, output)
         except graphlib.CycleError as error:
@@ -92,12 +101,21 @@ class Checker:
         plan.outer |= {each.name: None for each in templates.references(output) if each.name not in places}
         return plan
 
+    def _inner(self, written: Any, place: Place, around: Scope, allowed: Mapping[str, keys.Key] = keys.PLAN) -> Plan:
+        self._depth += 1
+        try:
+            return self._plan(written, place, around, allowed)
+        finally:
+            self._depth -= 1
+
     def _id(self, written: Any, place: Place, scope: Scope, places: Mapping[str, Place]) -> str:
         if not isinstance(written, dict) or "id" not in written:
             raise _Problem(place, "A node is a mapping with an `id`, such as {id: test, run: pytest}.")
         id, at = written["id"], (*place, "id")
         if not (isinstance(id, str) and re.fullmatch(keys.ID, id)):
-            raise _Problem(at, f"{id!r} cannot be an id. Start with a letter, and go on in letters, digits, _ and -.")
+            raise _Problem(
+                at, f"{id!r:.60} cannot be an id. Start with a letter, and go on in letters, digits, _ and -."
+            )
         if id in places:
             raise _Problem(at, f"The id `{id}` is taken by the node at {self._where(places[id])}. Rename one.")
         if id in scope:
@@ -170,12 +188,12 @@ class Checker:
             raise ValueError("A branch needs `cases`: for each value that it may have, a list of nodes.")
         node.action = self._chooser(node, "branch", place, scope)
         for name, case in node.options["cases"].items():
-            node.plans[as_text(name)] = self._plan(case or [], (*place, "cases", name), scope)
+            node.plans[as_text(name)] = self._inner([] if case is None else case, (*place, "cases", name), scope)
 
     def _loop(self, node: Node, place: Place, scope: Scope) -> None:
         body = node.options["loop"]
         inside = scope.new_child({node.id: {}})
-        node.plans[""] = self._plan(body, (*place, "loop"), inside, keys.LOOP_PLAN)
+        node.plans[""] = self._inner(body, (*place, "loop"), inside, keys.LOOP_PLAN)
         if isinstance(body, dict):
             node.options = {name: body[name] for name in body.keys() - keys.PLAN.keys()} | node.options
         if "until" in node.options:
@@ -245,6 +263,18 @@ class Checker:
         known = len(self._tried)
         self._tried.add(repr(value))
         return len(self._tried) > known
+
+
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """All that a check makes is kept, so each pass of the garbage collector would take longer, and find nothing."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _check_keys(table: Mapping[str, Any], allowed: Mapping[str, keys.Key], place: Place) -> None:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from segue.patterns.documents import Place
+from segue.patterns.documents import is_version
+from segue.patterns.plain_yaml import Place
 
 ID = r"[^\W\d][\w-]*"
 GIVEN = ("input", "history")
@@ -103,6 +103,7 @@ LOOP_PLAN = PLAN | _REPEATS
 TOP = {**PLAN, "limit": COUNT, "name": TEXT, "description": TEXT, "$schema": TEXT}
 
 _AS_TYPED = {"id", "needs", "prompt", "run", "model", "cwd", "allow", "scope", "name", "description", "instructions"}
+_DATA = {"schema", "with", "value", "output"}
 
 
 def _word(value: Any) -> Any:
@@ -111,10 +112,13 @@ def _word(value: Any) -> Any:
 
 def is_text(place: Place, typed: str) -> bool:
     """Whether what YAML takes for a number or a truth value is only a word here."""
-    if re.fullmatch(r"\d+\.\d+0", typed) and "schema" not in place and place[-1] != "timeout":
-        return True  # A version, such as 3.10.
+    if is_version(typed) and "schema" not in place and place[-1] != "timeout":
+        return True
     key = next((part for part in reversed(place) if isinstance(part, str)), None)
-    return key in _AS_TYPED and {"schema", "with", "value", "output"}.isdisjoint(place)
+    if key not in _AS_TYPED:
+        return False
+    # A case may be called anything, such as `output`.
+    return all(part not in _DATA or before == "cases" for before, part in zip(("", *place), place, strict=False))
 
 
 def json_schema() -> dict[str, Any]:

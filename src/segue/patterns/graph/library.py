@@ -49,7 +49,7 @@ class Library:
             return self.function(given.as_flow() if hasattr(given, "as_flow") else given)
         file, _, name = given.rpartition(":") if ".py:" in given else (given, "", "")
         path = (self._folder / file).resolve()
-        if not path.is_file():
+        if not os.path.isfile(path):
             raise UsageError(f"There is no file {path}. A flow's path starts from the folder of the graph.")
         if path.suffix != ".py":
             return self._load_graph(path)
@@ -57,7 +57,7 @@ class Library:
 
     def _module(self, name: str) -> ModuleType:
         path = self._folder / (name if name.endswith(".py") else name.replace(".", "/") + ".py")
-        if path.is_file():
+        if os.path.isfile(path):
             return _imported(path.resolve())
         try:
             return importlib.import_module(name)

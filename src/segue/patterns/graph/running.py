@@ -103,7 +103,7 @@ class Runner:
         return GraphResult(_output(plan, values), results), values
 
     def _prompt(self, node: Node, values: Values, where: Where) -> Held:
-        options = node.options | fill(node.filled, values)
+        options = _options(node, values)
         given: Any = options.get("agent")
         made = given.fork() if hasattr(given, "fork") else agent(given, **_picked(options, *keys.AGENT_OPTIONS))
         prompt, turn = node.action.text(values), _picked(options, "model", "readonly", "timeout")
@@ -112,7 +112,7 @@ class Runner:
         return {"output": str(call(made, prompt, **turn))}
 
     def _run(self, node: Node, values: Values, where: Where) -> Held:
-        options = _picked(node.options | fill(node.filled, values), "readonly", "check", "cwd", "timeout")
+        options = _picked(_options(node, values), "readonly", "check", "cwd", "timeout")
         if script := node.options.get("script"):
             done = sh(script.command(values), name=script.shown(values), **options)
         else:
@@ -228,6 +228,13 @@ def _failure(result: GraphResult) -> SegueError:
     lines += [f"So these were skipped: {', '.join(skipped[:20])}{more}"] if skipped else []
     heading = f"{len(errors)} of {len(result.nodes)} nodes failed:"
     return GraphFailed("\n".join([heading, *lines]), result, list(errors.values()))
+
+
+def _options(node: Node, values: Values) -> dict[str, Any]:
+    """These are texts, whatever the type of a value that fills one. Only `scope` is a list of them."""
+    filled = fill(node.filled, values)
+    texts = {name: [*map(as_text, each)] if name == "scope" else as_text(each) or None for name, each in filled.items()}
+    return node.options | texts
 
 
 def _picked(options: Mapping[str, Any], *names: str) -> dict[str, Any]:

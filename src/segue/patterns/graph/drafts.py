@@ -41,7 +41,7 @@ class _StandIns(Library):
         if not module:
             return super().function(given)
         file = self._folder / (module if module.endswith(".py") else module.replace(".", "/") + ".py")
-        if not (file.is_file() or self._has_package(module.partition(".")[0])):
+        if not (os.path.isfile(file) or self._has_package(module.partition(".")[0])):
             raise UsageError(f"There is no file {file}, and `{module}` is not installed.")
         return _anything
 
@@ -51,7 +51,7 @@ class _StandIns(Library):
 
     def flow(self, given: Any) -> Callable[..., Any]:
         file = given.rpartition(":")[0] if ".py:" in given else given
-        return _anything if (self._folder / file).is_file() else super().flow(given)
+        return _anything if os.path.isfile(self._folder / file) else super().flow(given)
 
     def _has_package(self, name: str) -> bool:
         """Only the top level is asked for: to find a module inside a package, Python imports the package."""
