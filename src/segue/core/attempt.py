@@ -70,6 +70,7 @@ class Attempt:
         """Sets `files` from the recording."""
         self.restart: str | None = None
         """Why the flow must run again from the top, once nothing is running."""
+        self.on_restart: Callable[[], None] = lambda: None
         self.report: dict[str, Any] | None = None
         self.keyboard_interrupt: BaseException | None = None
         self.journal_error: JournalError | None = None
@@ -244,6 +245,7 @@ class Attempt:
             self.flush()
             self.replay, self.restart = resume.replay_again(self), None
             self.budgets.load(self.replay.recording, first=False)
+            self.on_restart()
         except BaseException as error:
             root.error = root.halt or error
             return False

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from segue.core.work import Live
 
 active: ContextVar[Branch | None] = ContextVar("segue_branch", default=None)
+MAX_DEPTH = 100
 _RESULTS = 1 << 128
 """A result is counted once for each path to it, and a graph has very many."""
 Moment = tuple["Branch", int]
@@ -63,11 +64,12 @@ class Branch:
         *("history", "place", "results", "first_results", "fresh", "_counts", "clock", "opened_at", "joined_by"),
         *("node", "is_new", "diverged", "refused", "partial", "keepable", "handling", "unawaited", "forgotten"),
         *("children", "unjoined", "waiters", "on_close", "halt", "unwinding", "closing", "done", "value", "error"),
-        *("_waker", "_token"),
+        *("depth", "_waker", "_token"),
     )
 
     def __init__(self, attempt: Attempt, parent: Branch | None, id: str, name: str, traits: str = "") -> None:
         self.attempt, self.parent, self.id, self.name, self.traits = attempt, parent, id, name, traits
+        self.depth: int = parent.depth + 1 if parent else 0
         self.span: Span = parent.span if parent else attempt.span
         self.live: Live | None = None
         self.owner: object = None
@@ -145,6 +147,8 @@ class Branch:
 
     def open(self, function: str, item: str, name: str) -> Branch:
         """A child that is known by its function's name and its item."""
+        if self.depth >= MAX_DEPTH:
+            raise UsageError(f"Branches may be nested {MAX_DEPTH} deep, and {name} would be deeper. Use a loop.")
         traits = f"{self.place} {function} {item}"
         child = Branch(self.attempt, self, digest(self.key(traits)), name, traits)
         child.node = self.node.children.pop(child.id, None) if self.node else None

@@ -18,6 +18,7 @@ from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from segue.core import source
+from segue.core.errors import NotRecordable
 from segue.core.values import SCALARS, dumps
 
 _KNOWN_BY_REPR = frozenset({"datetime", "decimal", "fractions", "ipaddress", "typing", "uuid", "zoneinfo"})
@@ -51,7 +52,10 @@ def digest(text: str) -> str:
 
 def identify(value: object) -> str:
     """What a branch is known by. Code is left out, so that an edit does not make it another branch."""
-    return digest(dumps(value if type(value) in SCALARS else Reader(lambda _: "").read(value)))
+    try:
+        return digest(dumps(value if type(value) in SCALARS else Reader(lambda _: "").read(value)))
+    except RecursionError:
+        raise NotRecordable("An item is nested too deeply to know its branch by it. Give a `key`.") from None
 
 
 class Reader:

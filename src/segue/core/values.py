@@ -70,7 +70,9 @@ class Codec:
         """The form and the text. Raises `NotRecordable` unless the value comes back equal."""
         try:
             form, text = ("json", dumps(value)) if is_json(value) else ("typed", self._encode_typed(value))
-        except (RecursionError, ValueError) as error:
+        except RecursionError:
+            raise NotRecordable(f"{self._what} is nested too deeply to record, or holds itself. Flatten it.") from None
+        except ValueError as error:
             raise NotRecordable(f"{self._what} cannot be recorded: {error}") from None
         if len(text) > MAX_CHARACTERS:
             raise NotRecordable(
