@@ -177,19 +177,20 @@ class Attempt:
     def attended(self, here: bool) -> None:
         self._attended = here
 
-    def flush(self) -> None:
+    def flush(self, through: int = 0) -> None:
         """Work must not go on unrecorded, so a journal that cannot be written stops the run."""
         try:
-            self.log.flush()
+            self.log.flush(through)
         except JournalError as error:
             self._lose_journal(error)
             raise Stopped(str(error)) from None
 
     def sync(self, branch: Branch) -> None:
         """Put the record on disk, in one commit with those of branches that finish at the same moment."""
+        record = self.log.seq
         if branch.parent or branch.children:
             self.style.let_others_run()
-        self.flush()
+        self.flush(record)
 
     def save(self, **setup: Any) -> None:
         with self._lock:

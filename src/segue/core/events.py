@@ -66,9 +66,9 @@ class EventLog:
         """What is added inside this block reaches the disk in one commit."""
         return self._writing
 
-    def flush(self) -> None:
-        """Put every event queued so far on disk. Threads that arrive together share one commit."""
-        needed = self.seq
+    def flush(self, through: int = 0) -> None:
+        """Put the events up to a `seq`, or all so far, on disk. Those who arrive together share one commit."""
+        needed = through or self.seq
         with self._writing:
             if self._written >= needed or not self._rows:
                 return
