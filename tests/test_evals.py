@@ -101,6 +101,12 @@ def test_a_malformed_suite_is_named_with_its_line(measured, old, new, line, mess
         suite.load(Path("segue-evals.yaml").absolute())
 
 
+def test_a_suite_keeps_a_version_as_typed_and_takes_an_empty_key_as_left_out(measured):
+    measured.put({"segue-evals.yaml": SUITE.replace("{name: made}", "{name: 3.10}\n    commit:\n    goal: null")})
+    case = suite.load(Path("segue-evals.yaml").absolute())[0].cases[1]
+    assert (case.args, case.commit, case.goal) == ({"name": Path("3.10")}, "HEAD", None)
+
+
 def test_an_eval_catches_a_harmful_rule_through_a_real_agent(project, monkeypatch):
     good, harmed = python_files("double", "x * 2", "(2) == 4"), python_files("double", "x * x", "(2) == 4")
     job = {

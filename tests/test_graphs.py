@@ -67,6 +67,15 @@ def test_functions_get_the_values_that_they_name_in_their_types(here):
     assert Graph(nodes, tools=[add]).run("f", agent=ScriptedAgent([{"x": 3}])).output == [105, "f"]
 
 
+def test_a_number_sign_in_quotes_is_text(here):
+    assert load('- {id: a, value: "é a #1"}').run().output == "é a #1"
+
+
+def test_a_number_can_fill_an_option_that_is_text(here):
+    Path("7").mkdir()
+    assert output([{"id": "a", "run": "basename $PWD", "cwd": "{input}"}], 7) == "7"
+
+
 def test_a_node_does_not_wait_for_one_that_it_does_not_need(here):
     later_ran = threading.Event()
     nodes = [
@@ -287,6 +296,11 @@ def test_a_value_is_one_argument_wherever_it_stands(value):
         ("- id: a\n  run: |\n    cat <<'END'\n    {input}\n    END", 3, "after `<<`"),
         ("- id: a\n  run: echo \\{input}", 3, "backslash"),
         ('- id: a\n  run: echo "$(case a in a) echo {input};; esac)"', 3, "`case`"),
+        ("- id: a\n  run: echo ${X:{input}}", 3, "in this `${...}`"),
+        ("- id: a\n  run: echo $[{input}]", 3, "in arithmetic"),
+        ("- id: a\n  prompt: Fix é issue #12 today", 3, "Put quotes around it"),
+        ("- id: a\n  prompt: null", 3, "not nothing"),
+        ("- id: a\n  prompt:\xa0x\n  model: y", 4, "no-break space"),
         ("- id: a\n  run: ! grep x y", 3, "leading `!`"),
         ("- id: a\n  prompt: {input} and more", 3, "put quotes"),
         ("- id: a\n  prompt:", 3, "not nothing"),
@@ -324,8 +338,9 @@ CLEAN = "x-shell: &shell {readonly: true}\nnodes:\n  - id: 名前\n    value: |\
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         ("\n\n---\n" + CLEAN.replace("  - id: b", "\n\n  - id: b  ") + "\n\n---\n").encode(),
+        CLEAN.replace("echo, 3.10, true,", "echo\xa0, 3.10, true,").replace("id: b", "id: b  #2").encode(),
     ],
-    ids=["clean", "notepad", "powershell", "loose"],
+    ids=["clean", "notepad", "powershell", "loose", "pasted"],
 )
 def test_a_file_reads_the_same_however_it_is_saved(here, saved):
     assert load(saved).run().output == "3.10 true é\ntwo"

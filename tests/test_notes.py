@@ -38,6 +38,15 @@ def files_in(folder):
 
 
 class TestMemory:
+    def test_a_secret_that_shows_by_its_form_is_not_written(self, here):
+        body = "A1b2" * 10
+        key = f"-----BEGIN RSA PRIVATE KEY-----\n{body}\n-----END RSA PRIVATE KEY-----"
+        cause = f"Refused ghp_{body} and sk-ant-{body} at db://me:{body}@localhost:1/x\n{key}\nin task-runner"
+        lesson = notes.record("s", cause=cause)
+        assert lesson.title == "Refused [secret] and [secret] at db://me:[secret]@localhost:1/x"
+        assert lesson.body == "[secret]\nin task-runner"
+        assert not any("a1b2" in f"{file}{file.read_text()}".lower() for file in files_in(here))
+
     def test_a_lesson_is_recalled_in_its_scope_best_first(self, put):
         port = notes.record("ci", cause="The serial port disconnects on timeout", fix="Reopen it", tags=["usb"])
         notes.record("ci", cause="A timeout in the linter")

@@ -15,6 +15,13 @@ from segue.notes.words import plain
 
 _LONGEST_SLUG = 48
 """With a hash after it, still within the 64 characters of a skill's name."""
+_KEYS = re.compile(
+    r"\b(?:gh[pousr]_\w{36}|github_pat_\w{40}|glpat-[\w-]{20}|xox[abprs]-[\w-]{20}|npm_\w{36}|AIza[\w-]{35}"
+    r"|A[KS]IA[A-Z\d]{16}|[sr]k_live_\w{20}|sk-(?=[\w-]{0,60}[A-Z])[\w-]{32})[\w-]*"
+    r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]{0,20}PRIVATE KEY-----|\Z)"
+)
+"""Those that show by their form what they are, wherever they came from."""
+_PASSWORD = re.compile(r"(://[^\s/:@]{0,100}:)(?!\[secret)[^\s/@]{1,200}@")
 
 
 def compose(
@@ -49,7 +56,7 @@ def with_suffix(note: Note, hash: str) -> Note:
 
 def safe(text: str) -> str:
     """Fit to be committed. A secret may hold what `plain` drops, or be broken up by it, so it is sought twice."""
-    text = hide(plain(hide(str(text))))
+    text = _PASSWORD.sub(r"\1[secret]@", _KEYS.sub("[secret]", hide(plain(hide(str(text))))))
     return re.sub(r"\[secret:(\w*):\w+\]", r"[secret:\1]", text).strip()  # The last part differs from run to run.
 
 

@@ -46,11 +46,7 @@ class Reader:
         )
         self._anchors: dict[str, _Anchor] = {}
         self._values = self._characters = self._deepest = 0
-        suspects = content.splitlines() if lines is None and _NUMBER_SIGN.search(content) else ()
-        self._cut = {
-            at: line[: sign.start()] for at, line in enumerate(suspects) if (sign := _NUMBER_SIGN.search(line))
-        }
-        """What is left of each line in which a number such as #12 would start a comment."""
+        self._cuts = set(_cuts(content)) if lines is None else set()
 
     def read(self) -> Any:
         import yaml
@@ -99,10 +95,8 @@ class Reader:
         text = event.value.replace("\xa0", " ").strip(" ")  # Pasted into a command or a path, it cannot be seen.
         is_empty = text in ("", "~", "null") and not (place and isinstance(place[-1], int))
         value = text if place and not is_empty and self._is_text(place, text) else _scalar(text)
-        if self._cut and isinstance(value, str):
-            left = self._cut.get(event.end_mark.line, b"")
-            if left.endswith(event.value.rpartition(" ")[2].encode()):
-                raise self._error(event, "YAML would drop the rest of this text, from `#` on. Put quotes around it.")
+        if self._cuts and isinstance(value, str) and (event.end_mark.line, event.end_mark.column) in self._cuts:
+            raise self._error(event, "YAML would drop the rest of this text, from `#` on. Put quotes around it.")
         return value
 
     def _mapping(self, start: Any, place: Place) -> Any:
@@ -154,6 +148,13 @@ class Reader:
 
     def _error(self, event: Any, message: str) -> UsageError:
         return UsageError(f"{self._name}:{event.start_mark.line + 1}: {message}")
+
+
+def _cuts(content: bytes) -> Iterator[tuple[int, int]]:
+    """Each line and column where a number such as #12 would start a comment, if it is outside quotes."""
+    for number, line in enumerate(content.splitlines() if _NUMBER_SIGN.search(content) else ()):
+        if sign := _NUMBER_SIGN.search(line):
+            yield number, len(line[: sign.start()].decode("utf-8-sig", "replace"))
 
 
 def _scalar(text: str) -> Any:

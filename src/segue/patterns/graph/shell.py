@@ -74,7 +74,7 @@ class _Quoting:
                 self._last = self._before_backslash if character == "\n" else "x"
             elif character == "\\":
                 self._before_backslash = last
-            elif len(self.open) > _MAX_DEPTH:
+            elif len(self.open) - 1 > _MAX_DEPTH:
                 self._unsure = f"after over {_MAX_DEPTH} open brackets"
             else:
                 self._take(character, last)
