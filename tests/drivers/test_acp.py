@@ -254,6 +254,18 @@ def test_a_line_that_opencode_does_not_ask_about_does_not_run(agent, outside):
     assert not observer.notices
 
 
+@both
+def test_a_turn_that_is_ended_at_a_call_counts_the_request_that_made_it(agent, server, monkeypatch):
+    def veto(call):
+        raise ZeroDivisionError
+
+    monkeypatch.setattr("segue.agents.drivers.acp.turn._SECONDS_FOR_USAGE", LONG)
+    monkeypatch.setattr("segue.agents.drivers.turn.PATIENCE", LONG)
+    with pytest.raises(ZeroDivisionError):
+        say(agent.open(), script({"shell": "echo hi > made"}), observer := Recorder(veto=veto))
+    assert (observer.tokens, len(server.requests), list(agent.cwd.iterdir())) == (CALL, 1, [])
+
+
 @only("opencode")
 def test_an_allowed_line_runs_as_written_and_one_held_back_is_told_how(agent, server):
     lines = ["> held", "true; > made", "cat > text <<'END'\n$HOME \\ \"é\" *\nEND\n\n", *["echo x >> twice"] * 2]

@@ -121,11 +121,11 @@ def test_an_answer_that_was_cut_short_is_no_answer(acp):
 
 def test_functions_are_served_only_to_who_has_the_token():
     def status(authorization, body):
-        with closing(HTTPConnection(*functions.server_address)) as connection:
+        with closing(HTTPConnection(*functions.address)) as connection:
             connection.request("POST", "/mcp", body, {"Authorization": authorization})
             return connection.getresponse().status
 
     with closing(Functions([ADD], lambda frame: None)) as functions:
-        assert status("Bearer wrong", None) == 401
+        assert status("Bearer wrong", None) == 403
         assert status(functions.authorization, "not JSON") == 400
         assert status(functions.authorization, '{"id": 1, "method": "tools/list"}') == 200

@@ -164,6 +164,12 @@ def test_a_response_that_is_always_paused_and_empty_is_given_up_on(api, server, 
     assert (len(server.requests), observer.tokens) == (4, 4 * 150)
 
 
+def test_an_event_of_the_wrong_shape_is_the_agents_error(api, monkeypatch):
+    monkeypatch.setattr(model_server, "render", lambda request, reply: ({}, [{"type": "message_start", "message": 7}]))
+    with pytest.raises(AgentError, match="cannot read"):
+        talk(api.open(), "#t1")
+
+
 def test_an_answer_that_is_cut_off_is_no_answer(api, monkeypatch):
     answer_first_with(monkeypatch, "max_tokens", {"type": "text", "text": "Half an"})
     with pytest.raises(AgentError, match="cut off"):

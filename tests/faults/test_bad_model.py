@@ -123,7 +123,7 @@ def see_through(name, number, project):
         for attempt in range(3 * FAULTS_IN_A_RUN):
             # Only a stall needs a short clock, and a slow start must not use up the attempts.
             stalls = any(fault and "stall" in fault[0] for plan in model.planned.values() for fault in plan)
-            project.env["SILENCE"] = str((6 if name in ("opencode", "gemini") else 2) + attempt // 2 if stalls else 600)
+            project.env["SILENCE"] = str((2 if name in ("claude", "codex") else 6) + attempt if stalls else 600)
             before = len(model.dealt)
             done = (project.resume if attempt else project.run)("--json", expect=None)
             events = [json.loads(line) for line in done.stdout.splitlines()]

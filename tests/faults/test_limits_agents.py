@@ -1,18 +1,23 @@
 """Each limit on what agents are given and say, just below it and just above."""
 
 import json
+import sys
+import time
 from concurrent.futures import Future
+from contextlib import ExitStack, closing
 
 import pytest
-from drivers.harness import LONG
+from drivers.harness import LONG, Host
 from faults.frames import DEEP, TOO_DEEP, Playback
 from support import scripted
 
 from segue import AgentError, UsageError, agent
-from segue.agents import answers, config, destructive, shell, watch
+from segue.agents import answers, config, cooldowns, destructive, shell, watch
 from segue.agents.agent import MAX_PROMPT_CHARACTERS
-from segue.agents.driver import ToolCall
+from segue.agents.driver import McpServer, Settings, ToolCall
 from segue.agents.drivers import pipe
+from segue.agents.drivers.api import mcp
+from segue.agents.drivers.api.stop import Stop
 from segue.agents.policy import Policy
 from segue.agents.tools import MAX_FILE_BYTES, MAX_FILES, MAX_TOTAL_BYTES
 from segue.core.schemas import Shape
@@ -95,6 +100,34 @@ def test_the_depth_of_a_frame():
 def test_the_length_of_a_line_that_allow_can_match(here):
     line, policy = "pytest ".ljust(shell.MAX_LINE_CHARACTERS, "x"), Policy("edit", here, ["pytest *"])
     assert [policy.permits(ToolCall("command", "shell", each)) for each in (line, line + "x")] == [True, False]
+
+
+def test_the_furthest_reset_that_is_believed():
+    furthest = time.time() + cooldowns.FURTHEST_RESET_SECONDS
+    assert cooldowns.begin("near", "claude", "", furthest - 3600).until >= furthest - 3600
+    for account, reset in {"far": furthest + 3600, "never": float("inf")}.items():
+        assert cooldowns.begin(account, "claude", "", reset).until <= time.time() + cooldowns.FIRST_SECONDS
+
+
+PAGED_SERVER = """
+import json, sys
+for request in map(json.loads, sys.stdin):
+    page = int(request["params"].get("cursor", 1))
+    result = {"tools": [{"name": f"t{page}"}], "nextCursor": str(page + 1) if page < int(sys.argv[1]) else None}
+    if "id" in request:
+        print(json.dumps({"id": request["id"], "result": result}), flush=True)
+"""
+
+
+def test_the_pages_of_an_mcp_servers_tools(here):
+    def tools(pages):
+        server = McpServer("paged", (sys.executable, "-c", PAGED_SERVER, str(pages)))
+        with ExitStack() as stack, closing(mcp.Server(server, Settings(here), Host(stack), None, Stop())) as started:
+            return started.tools()
+
+    assert len(tools(mcp.MAX_PAGES)) == mcp.MAX_PAGES
+    with pytest.raises(AgentError, match="over 100 pages"):
+        tools(mcp.MAX_PAGES + 1)
 
 
 def test_scripts_within_scripts():

@@ -14,6 +14,8 @@ from segue.core import home
 
 FIRST_SECONDS = 30.0
 LONGEST_SECONDS = 480.0
+FURTHEST_RESET_SECONDS = 32 * 86400
+"""No plan's limit lasts longer than a month. A later reset is a misreading, and would hold up every run."""
 MOST_STRIKES = 50
 """With no stated reset, about six hours of waiting. A limit that lasts longer is unlikely to lift by itself."""
 
@@ -27,6 +29,8 @@ class Cooldown(NamedTuple):
 
 def begin(account: str, agent: str, reason: str, resets_at: float | None) -> Cooldown:
     last, now = _read(_file(account)), time.time()
+    if resets_at is not None and not resets_at <= now + FURTHEST_RESET_SECONDS:
+        resets_at = None
     if last and last.until > max(now, resets_at or 0):  # Another turn has met the same limit.
         return last
     strikes = last.strikes + 1 if last and now - last.until < 2 * LONGEST_SECONDS else 1
@@ -34,7 +38,7 @@ def begin(account: str, agent: str, reason: str, resets_at: float | None) -> Coo
     # Jitter, so that those who wait do not all come back in the same second.
     stated = resets_at is not None and resets_at > now
     until = (resets_at or 0) + random.random() if stated else now + backoff * random.uniform(0.85, 1)
-    cooldown = Cooldown(agent, until, reason.splitlines()[0][:300], strikes)
+    cooldown = Cooldown(agent, until, reason.partition("\n")[0][:300], strikes)
     file = _file(account)
     file.parent.mkdir(0o700, parents=True, exist_ok=True)
     draft = file.with_suffix(f".{os.urandom(4).hex()}")

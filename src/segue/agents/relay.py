@@ -42,7 +42,7 @@ class Relay:
             except AgentError as error:
                 if self._watch.interrupted or not self._can_go_on(target, error):
                     raise
-                self._trouble = str(error).splitlines()[0]
+                self._trouble = str(error).partition("\n")[0]
                 self._dialogue.close()
             else:
                 if target.account:

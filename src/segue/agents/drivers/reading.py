@@ -23,7 +23,7 @@ def reading(title: str) -> Iterator[None]:
     except (LookupError, TypeError, AttributeError, ValueError, OverflowError, RecursionError) as error:
         raise AgentError(
             f"{title} sent a message that Segue cannot read ({type(error).__name__}: {error!s:.200}). "
-            "Check its version with `segue doctor`. To see its messages, resume with --raw."
+            "Check that it is up to date, and resume. `--raw` journals an agent's messages."
         ) from error
 
 

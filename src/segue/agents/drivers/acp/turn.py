@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from segue.agents.drivers.turn import Turn
 from segue.agents.errors import AgentError
 from segue.core.usage import Usage
 
+_SECONDS_FOR_USAGE = 2.0
 _GO_ON = "Go on with the request above, and end with your whole answer to it."
 _PUT_OFF = "This call did not run, so that you could first be told what follows. Make it again if you still need it"
 _CUT_SHORT = {
@@ -55,6 +57,7 @@ class AcpTurn(Turn):
         self._messages: list[str] = []
         self._message_id: str | None = None
         self._speaking = self._stopped = False
+        self._cancel_from = 0.0
 
     def begin(self) -> None:
         self.began = True
@@ -62,7 +65,8 @@ class AcpTurn(Turn):
 
     def stop(self) -> None:
         self._stopped = True
-        self._cancel()
+        if time.monotonic() >= self._cancel_from:
+            self._cancel()
         self._answer_questions()
 
     def ended(self) -> bool:
@@ -226,6 +230,10 @@ class AcpTurn(Turn):
                 self.sent(self._server.rpc.reply(question, reply))
             else:
                 self._questions.append(question)
+                continue
+            if self.stopping and self._dialect.stops_at_refusal and len(self._prompts) == 1 and not self._stopped:
+                # The refusal ends the prompt by itself. A cancel would lose the last request's usage.
+                self._cancel_from = time.monotonic() + _SECONDS_FOR_USAGE
 
     def _allows(self, tool: Tool) -> bool:
         call, is_function = self._describe(tool)

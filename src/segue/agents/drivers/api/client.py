@@ -29,6 +29,7 @@ from segue.agents.drivers.api.network import Network
 from segue.agents.drivers.api.providers import PROVIDERS, Endpoint
 from segue.agents.drivers.api.stop import POLL_SECONDS, Stop
 from segue.agents.drivers.limits import limit_reached
+from segue.agents.drivers.reading import plausible, reading
 from segue.agents.errors import AgentError, NotLoggedIn
 from segue.core.usage import Usage
 
@@ -102,7 +103,8 @@ class Client:
                         self._observer.text(text)
             finally:
                 future.cancel()
-            response = future.result()
+            with reading(self._endpoint.name):
+                response = future.result()
             if response.state == "incomplete" or (response.state == "suspended" and not response.parts):
                 raise errors.ModelConnectionError(self._endpoint.model, "The stream ended early")
             keep(response)
@@ -126,8 +128,10 @@ class Client:
             yield
         finally:
             for used in (response.usage for response in begun):
-                read, written = used.cache_read_tokens, used.cache_write_tokens
-                self._total += Usage(max(0, used.input_tokens - read - written), used.output_tokens, read, written)
+                with reading(self._endpoint.name):
+                    read, written = used.cache_read_tokens, used.cache_write_tokens
+                    uncached = max(0, used.input_tokens - read - written)
+                    self._total += plausible(Usage(uncached, used.output_tokens, read, written))
                 self._observer.spent(self._total, self._endpoint.name)
 
     def _failure(self, error: Exception) -> AgentError:

@@ -18,11 +18,13 @@ from segue.agents.drivers.api.stop import Stop
 from segue.agents.drivers.api.tool import Action, Tool, ToolFailed, define
 from segue.agents.drivers.jsonrpc import Peer, Refused
 from segue.agents.drivers.pipe import Json, Pipe
+from segue.agents.drivers.reading import reading
 from segue.agents.errors import AgentError
 from segue.core.errors import StartFailed
 
 _HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "segue", "version": "1"}}
 _START_SECONDS, _CALL_SECONDS = 60, 600
+MAX_PAGES = 100
 
 
 class Server:
@@ -35,15 +37,21 @@ class Server:
 
     def tools(self) -> list[Tool]:
         """Greet the server, and ask what it offers."""
+        with reading(f"The MCP server {self._name}"):
+            return [self._tool(offer) for page in self._pages() for offer in page.get("tools", [])]
+
+    def _pages(self) -> list[Json]:
         try:
             self._ask("initialize", _HELLO, _START_SECONDS)
             self._stop.wait(self._link.notify("notifications/initialized"), _START_SECONDS)
             pages = [self._ask("tools/list", {}, _START_SECONDS)]
             while cursor := pages[-1].get("nextCursor"):
+                if len(pages) == MAX_PAGES:
+                    raise ToolFailed(f"Its list of tools has over {MAX_PAGES} pages.")
                 pages.append(self._ask("tools/list", {"cursor": cursor}, _START_SECONDS))
         except (ToolFailed, Refused, TimeoutError) as error:
             raise AgentError(f"The MCP server {self._name} did not start. {error}") from None
-        return [self._tool(offer) for page in pages for offer in page.get("tools", [])]
+        return pages
 
     def close(self) -> None:
         self._link.close()
@@ -59,8 +67,9 @@ class Server:
         return Tool(define(accepted, offer.get("description") or "", offer.get("inputSchema") or {}), plan)
 
     def _call(self, name: str, arguments: Json) -> str:
-        result = self._ask("tools/call", {"name": name, "arguments": arguments}, _CALL_SECONDS)
-        text = "\n".join(map(_text, result.get("content") or [])) or json.dumps(result.get("structuredContent"))
+        with reading(f"The MCP server {self._name}"):
+            result = self._ask("tools/call", {"name": name, "arguments": arguments}, _CALL_SECONDS)
+            text = "\n".join(map(_text, result.get("content") or [])) or json.dumps(result.get("structuredContent"))
         if result.get("isError"):
             raise ToolFailed(text)
         return text

@@ -6,19 +6,15 @@ an MCP server, so Segue plays one on loopback. That server lists no tools, and s
 
 from __future__ import annotations
 
-import hmac
 import itertools
 import json
-import secrets
-import socket
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler
 
 from segue.agents.drivers import own_mcp
+from segue.agents.drivers.loopback import Loopback
 from segue.agents.drivers.pipe import Json
 
 HOOK = "segue/hook"
@@ -66,19 +62,16 @@ def past_proxies(env: Mapping[str, str]) -> dict[str, str]:
     return dict.fromkeys(("NO_PROXY", "no_proxy"), f"{others},127.0.0.1" if others else "127.0.0.1")
 
 
-class Hooks:
+class Hooks(Loopback):
     """Turns each call of a hook into a frame, and keeps Codex waiting until that is replied to."""
 
     def __init__(self, on_frame: Callable[[Json], None]) -> None:
-        self.authorization = f"Bearer {secrets.token_urlsafe()}"
+        super().__init__(self._respond)
         self._on_frame = on_frame
         self._ids = itertools.count(1)
         self._waiting: dict[int, Future[Json]] = {}
         self._announced: defaultdict[str, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(0))
         self._lock = threading.Lock()
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self._url = f"http://127.0.0.1:{self._listener.getsockname()[1]}/"
-        threading.Thread(target=self._accept, name="Codex hooks", daemon=True).start()
 
     def config(self, listing: Json) -> Json | None:
         """What a thread needs to run these hooks, and no others that the user has not trusted. None if they are off."""
@@ -86,7 +79,7 @@ class Hooks:
         ours = [hook for hook in hooks if (hook.get("source"), hook.get("server")) == ("sessionFlags", own_mcp.NAME)]
         if not ours:
             return None
-        server = {"url": self._url, "http_headers": {"Authorization": self.authorization}}
+        server = {"url": self.url, "http_headers": {"Authorization": self.authorization}}
         return {
             "hooks.state": {hook["key"]: {"enabled": True, "trusted_hash": hook["currentHash"]} for hook in ours},
             "mcp_servers": {own_mcp.NAME: {**server, "required": True, "tool_timeout_sec": own_mcp.WEEK}},
@@ -101,13 +94,11 @@ class Hooks:
             waiting.set_result(output)
 
     def close(self) -> None:
-        with suppress(OSError):
-            self._listener.shutdown(socket.SHUT_RDWR)
-        self._listener.close()
+        super().close()
         for id in list(self._waiting):
             self.reply({"hook": id}, denial("Codex is being closed."))
 
-    def serve(self, message: Json) -> Json:
+    def _respond(self, message: Json) -> Json:
         match message:
             case {"method": "tools/call", "params": {"_meta": {"threadId": str(thread)}, "arguments": dict(given)}}:
                 # The call can overtake the pipe, and must be judged in the light of all that came before it.
@@ -122,38 +113,3 @@ class Hooks:
     def _announcements(self, thread: str) -> threading.Semaphore:
         with self._lock:
             return self._announced[thread]
-
-    def _accept(self) -> None:
-        with suppress(OSError):
-            while True:
-                threading.Thread(target=self._handle, args=self._listener.accept(), daemon=True).start()
-
-    def _handle(self, connection: socket.socket, address: tuple[str, int]) -> None:
-        with connection, suppress(OSError, ValueError):
-            _Handler(self, connection, address)
-
-
-class _Handler(BaseHTTPRequestHandler):
-    disable_nagle_algorithm = True
-
-    def __init__(self, hooks: Hooks, connection: socket.socket, address: tuple[str, int]) -> None:
-        self._hooks = hooks
-        super().__init__(connection, address, None)  # type: ignore[arg-type]  # It has no use for a server.
-
-    def do_GET(self) -> None:
-        self.send_error(405)
-
-    def do_POST(self) -> None:
-        if not hmac.compare_digest(self.headers.get("Authorization", "").encode(), self._hooks.authorization.encode()):
-            self.send_error(403)
-            return
-        message = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))))
-        body = json.dumps(self._hooks.serve(message)).encode() if "id" in message else b""
-        self.send_response(200 if body else 202)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, format: str, *args: object) -> None:
-        pass
