@@ -20,7 +20,8 @@ def get_eval_summary(label: str | None = None) -> dict[str, Any]:
     return summary | {"cases": {name: _in_short(case) for name, case in summary["cases"].items()}}
 
 
-def _in_short(case: dict[str, Any]) -> dict[str, Any]:
+def _in_short(case: evals.CaseResult) -> dict[str, Any]:
     """Whole samples would crowd the later cases out of the reply."""
     failures = dict.fromkeys(failure for sample in case["samples"] for failure in sample["failures"])
-    return {name: case[name] for name in ("passed", "total", "usd", "counts")} | {"failures": list(failures)}
+    score = {name: value for name, value in case.items() if name in ("passed", "total", "usd", "counts")}
+    return score | {"failures": list(failures)}
