@@ -151,6 +151,18 @@ class TestLooking:
         assert judge("pytest tests/../../x.py", folder, allow=["pytest tests/*"]) == "asked"
         assert judge("cat ../secret", folder, allow=["cat *"]) == "allowed"
 
+    @posix_only
+    @pytest.mark.parametrize("line", ["A=x.sh rm y", "one sub/*", "two sub/.*", 'cat "\\$x"', "cat a.py\xa0"])
+    def test_a_line_is_judged_as_the_shell_will_read_it(self, folder, line):
+        for name in ("$x", "a.py\xa0"):
+            (folder / name).symlink_to(folder.parent / "secret")
+        allow = ["*.sh *", "one sub/?", "two sub/*"]
+        assert [judge(each, folder, allow=allow) for each in (line, "two sub/*.py")] == ["asked", "allowed"]
+
+    def test_a_name_that_no_file_can_have_is_refused(self, folder):
+        calls = [ToolCall("edit", "Write", paths=(folder / name,)) for name in ("a\0b", "\ud800")]
+        assert {judge(call, folder, "full") for call in calls} == {"refused"}
+
     def test_where_the_shell_starts_counts(self, folder):
         cases = [("ls", "sub"), ("git status", "sub"), ("ls", ".."), ("make", "..")]
         calls = [ToolCall("command", "Bash", line, (folder / place,)) for line, place in cases]

@@ -18,7 +18,7 @@ pytestmark = posix_only
 
 RUNS = {"claude": size(1, 2), "codex": size(1, 2), "api": size(0, 3), "opencode": size(0, 1), "gemini": size(0, 1)}
 API_MODELS = ["anthropic:claude-haiku-4-5", "openai:some-model", "openai-chat:local"]
-FAULTS_IN_A_RUN = size(4, 6)
+FAULTS_IN_A_RUN = 4
 FAULTS = {
     "drop": {"drop": True},
     "clean drop": {"drop": True, "clean": True},

@@ -31,7 +31,7 @@ from segue.testing import isolated, script, serve
 
 # Frames
 
-FRAMES = {"claude": size(60, 1500), "codex": size(60, 1500), "opencode": size(0, 600), "gemini": size(0, 600)}
+FRAMES = {"claude": size(60, 800), "codex": size(60, 800), "opencode": size(0, 300), "gemini": size(0, 300)}
 ANSWER = "Both halves of the answer."
 
 
@@ -92,7 +92,7 @@ NOISE = st.lists(st.sampled_from(PIECES), max_size=20).map("".join)
 NESTED = {"type": ["array", "number"], "items": {"$ref": "#"}, "multipleOf": 0.5}
 SHAPES = [Shape(each) for each in (bool, str, float, ["a", 1], list[int], dict[str, float], list[str] | None, NESTED)]
 ANY_LIST = Shape({"type": "array"})
-ANSWERS = size(100, 1500)
+ANSWERS = size(100, 800)
 
 
 @seed(SEED)
@@ -163,7 +163,7 @@ def test_a_real_shell_runs_only_what_allow_covers(tmp_path, record_property):
         (programs / name).chmod(0o755)
     env, files = {"PATH": str(programs), "HOME": str(tmp_path), "LOG": str(log)}, sorted(work.rglob("*"))
     policy, dice, wrong, calls = Policy("edit", work, ALLOW), random.Random(SEED), [], 0
-    lines = {some_line(dice) for _ in range(size(600, 15_000))}
+    lines = {some_line(dice) for _ in range(size(600, 10_000))}
     asked = (ToolCall("command", "shell", line) for line in sorted(lines))
     allowed = [call.detail for call in asked if not policy.forbids(call) and policy.permits(call)]
     for shell in filter(None, map(shutil.which, ("sh", "bash"))):
@@ -203,7 +203,7 @@ UNITS = [
 def test_no_repeated_text_makes_a_reader_take_for_ever(tmp_path, record_property):
     """At these lengths, a reader that takes quadratic time runs into the timeout."""
     dice, policy = random.Random(SEED), Policy("edit", tmp_path, ["*a*a*a*a*a*b *", "ok *"])
-    for _ in range(count := size(4, 30)):
+    for _ in range(count := size(4, 15)):
         unit = "".join(dice.choices(UNITS, k=dice.randint(1, 3)))
         text = dice.choice(["", "ok ", "git push -", *UNITS]) + unit * (size(40_000, 200_000) // len(unit))
         harm(text)

@@ -148,6 +148,5 @@ class _Turn:
     def _check_ending(self, response: ModelResponse) -> None:
         if response.finish_reason in ("content_filter", "error"):
             raise AgentError(f"The provider stopped the answer ({response.finish_reason}). Try another wording.")
-        # A typed answer is validated, and asked for again if the cut spoilt it.
-        if response.finish_reason == "length" and self.request.schema is None:
+        if response.finish_reason == "length":
             raise AgentError("The answer was cut off at the model's limit. Ask for less at once, or for a file.")
