@@ -127,6 +127,43 @@ class TestLoading:
         message = only_our_message(project.run(expect=1))
         assert all(part in message for part in ("return 1 / n", "parallel(divide, [0])", "segue resume r"))
 
+    def test_a_flow_chooses_the_exit_code_of_its_verdict(self, project):
+        project.write("@flow\ndef main(): report('Two bugs'); sys.exit(10)")
+        assert "Fix the cause" not in project.run("-o", "review.md", expect=10).stderr
+        assert project.read("review.md") == "Two bugs\n"
+
+    def test_the_report_file_holds_until_the_run_completes(self, project):
+        project.write("@flow\ndef main(): report(ask('Title?'))")
+        project.run("-o", "out.md", expect=4)
+        project.segue("answer", "r", "Done", "--resume")
+        assert project.read("out.md") == "Done\n"
+        project.put({"out.md": "Edited"})
+        project.resume()
+        assert project.read("out.md") == "Edited"
+
+    def test_a_change_of_settings_is_named_as_the_cause(self, project):
+        project.put({"segue.toml": '[agents.dev]\nagent = "mock"\nmodel = "small"\n'})
+        project.write("@flow\ndef main(): agent('dev')('Work')")
+        project.run()
+        project.edit("small", "large", "segue.toml")
+        said = project.resume(expect=4).stderr
+        assert ("your settings" in said, "a clock" in said) == (True, False)
+
+    def test_consent_names_every_branch_and_file(self, project):
+        project.repository().write("""
+            def work(number):
+                with worktree() as tree:
+                    sh(f"seq 10 > old{number}")
+                    tree.merge()
+
+            @flow
+            def main(): parallel(work, range(100, 108))
+        """)
+        project.run()
+        project.edit("> old", "> new")
+        said = " ".join(project.resume("-q", expect=4).stderr.split())
+        assert all(f"{number} 2 steps" in said and f"old{number}" in said for number in range(100, 108))
+
     def test_sys_exit_is_not_success(self, project):
         project.write("@flow\ndef main(): sys.exit(0)")
         assert "sys.exit(0)" in project.run(expect=1).stderr

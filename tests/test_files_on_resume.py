@@ -174,6 +174,25 @@ class TestRewind:
         repo.resume("--rewind")
         assert (len(repo.notes()), repo.read("mine"), repo.read("theirs1")) == (fixes, result, None)
 
+    def test_the_flow_starts_again_with_its_variables_as_they_were(self, repo):
+        more = """
+            class Tally:
+                def __init__(self): self.counts = {"passes": []}
+
+            seen, tally, passes = [], Tally(), 0
+        """
+        body = """
+            global passes
+            passes += 1; seen.append(1); tally.counts["passes"].append(1); note("pass")
+            sh("touch old")
+            return [passes, seen, tally.counts["passes"]]
+        """
+        repo.flow(body, more)
+        repo.run()
+        repo.edit("touch old", "touch new")
+        assert json.loads(repo.resume("--rewind").stdout) == [1, [1], [1]]
+        assert repo.notes() == ["pass"] * 3
+
     def test_keep_done_keeps_merges(self, repo):
         repo.flow(
             "parallel(one, range(3), limit=1)",

@@ -90,11 +90,11 @@ def many_segue(repo: Path, items: int) -> dict[str, Any]:
 
     @segue.step
     def change(index: int) -> None:
+        homes.add(segue.cwd().parent)
         touch(segue.cwd(), index)
 
     def item(index: int) -> None:
-        with worktree() as tree:
-            homes.add(tree.path.parent)
+        with worktree():
             change(index)
 
     @segue.flow

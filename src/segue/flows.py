@@ -23,6 +23,7 @@ from segue.core.attempt import Attempt
 from segue.core.branch import active, current
 from segue.core.errors import NotRecordable, UsageError
 from segue.core.events import Listener
+from segue.core.inputs import digest
 from segue.core.narration import Group
 from segue.core.options import Options
 from segue.core.runs import Owner, Run, RunUnfinished
@@ -106,7 +107,8 @@ class BaseFlow:
             arguments = self._recall(attempt, launch.arguments)
             calls = [self._bind(arguments)]
             attempt.config = config = load_config(attempt.cwd)
-            attempt.load(self.file, changed, {name.removeprefix("max_"): each for name, each in config.limits.items()})
+            limits = {name.removeprefix("max_"): each for name, each in config.limits.items()}
+            attempt.load(self.file, changed, limits, digest(repr((config.profiles, config.build))))
             attempt.open_files = _open_files
             defaults = attempt.setup["defaults"] = _with_defaults(
                 attempt.setup.get("defaults", _configured(config)), launch.defaults

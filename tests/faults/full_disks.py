@@ -8,6 +8,7 @@ from pathlib import Path
 
 from faults.programs import Author, signatures
 from faults.world import Kind, World
+
 from segue.testing import serve
 
 DISKS = ("state", "project")

@@ -3,9 +3,8 @@
 import os
 
 import pytest
-from support import posix_only
-
 from faults.scale import LONG
+from support import posix_only
 
 pytestmark = posix_only
 slow = pytest.mark.skipif(not LONG, reason="only in the long campaign")

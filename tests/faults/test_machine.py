@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from faults.scale import SEED, size
 from faults.world import account
+
 from segue import JournalError, flow, parallel, step
 
 AS_ROOT = ("unshare", "--map-root-user", "--mount")

@@ -51,6 +51,7 @@ class Output:
     @contextlib.contextmanager
     def attached(self, attempt: Attempt) -> Iterator[None]:
         events = log = None
+        self._remember_report(attempt)
         with contextlib.ExitStack() as stack:
             if self.ui:
                 from segue.cli import ui
@@ -74,6 +75,14 @@ class Output:
                 self._write_report(attempt, attempt.outcome["status"])
         if events and events.error and not isinstance(events.error, BrokenPipeError):
             raise SegueError(_unwritten("stdout", events.error, attempt, "logs", "--json"))
+
+    def _remember_report(self, attempt: Attempt) -> None:
+        """`-o` holds until the run completes. It is not for a copy of the run, which would write over this one's."""
+        earlier = attempt.setup.pop("report", {}).get(attempt.run.id)
+        if earlier and not (self.report or attempt.dry_run) and attempt.run.status != "completed":
+            self.report = Path(earlier)
+        if self.report:
+            attempt.setup["report"] = {attempt.run.id: str(self.report)}
 
     def _print_result(self, attempt: Attempt, result: object) -> None:
         if result is None or self.as_json:

@@ -18,7 +18,7 @@ from segue.core.branch import Branch
 from segue.core.budgets import DEFAULT_TURNS, MEASURES, Budgets, checked_limits
 from segue.core.errors import BudgetExceeded, JournalError, SegueError, Stopped, UsageError, Waiting
 from segue.core.events import EventLog
-from segue.core.failures import Handlers, describe_error
+from segue.core.failures import Handlers, chosen_exit_code, describe_error
 from segue.core.files import Files
 from segue.core.history import Stretches
 from segue.core.inputs import Aliases, aliases
@@ -88,20 +88,23 @@ class Attempt:
 
     # Life
 
-    def load(self, file: str | None, changed_arguments: list[str], limits: Mapping[str, float]) -> None:
-        """Read what earlier attempts recorded. `limits` apply where no flag, now or earlier, says otherwise."""
+    def load(self, file: str | None, changed_arguments: list[str], limits: Mapping[str, float], settings: str) -> None:
+        """Read what earlier attempts recorded. `limits` apply where no flag, now or earlier, says otherwise.
+
+        `settings` is a digest of the user's, so that a resume can name them as the cause of a change.
+        """
         flags = {each: getattr(self.options, f"max_{each}") for each in MEASURES}
         lifted = {each: None for each, limit in flags.items() if limit == math.inf}
         self.setup["limits"] = self.setup.get("limits", {}) | checked_limits(flags | lifted) | lifted
         self.budgets = Budgets(self, checked_limits({"turns": DEFAULT_TURNS, **limits, **self.setup["limits"]}))
         if self.first_seq:
-            self.replay = resume.first_replay(self, *self._stored, changed_arguments, file)
+            self.replay = resume.first_replay(self, *self._stored, changed_arguments, file, settings)
             self.tally, self.memory = Tally(self.replay.recording.usage), Memory(self.replay.recording)
             self.budgets.load(self.replay.recording, first=True)
             self._start_over()
         elif self.options.from_step is not None:
             raise UsageError(f"Run {self.run.id} has no steps yet, so there is none to run again.")
-        self.setup["file"] = file
+        self.setup |= {"file": file, "settings": settings}
 
     def begin(self, **described: Any) -> None:
         self.setup["sources"] = source.snapshot(self.setup.get("sources", ()))
@@ -274,7 +277,7 @@ class Attempt:
             "limit": f"--max-{measure}" if measure and status == "stopped" else None,
             "limits": self.budgets.run.limits,
             "dry_run": self.dry_run,
-        }
+        } | ({"exit_code": code} if (code := chosen_exit_code(error)) else {})
 
     def _tick(self) -> None:
         """Write what nobody had to wait for, such as streamed text, and hear `segue stop`."""

@@ -133,6 +133,7 @@ class Consent:
             "flags": self._flags,
             "keepable": not self.grant.kept_through and any(record.node.result for record in dropped),
             "patch": rewind.patch[:_LONGEST_PATCH] if rewind else "",
+            "paths": rewind.paths if rewind else [],
             "conflicts": rewind.conflicts if rewind else [],
             "untracked": bool(rewind and rewind.untracked),
         }

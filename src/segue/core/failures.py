@@ -38,9 +38,19 @@ def describe_error(error: BaseException) -> dict[str, Any]:
     return {
         "type": type(error).__name__,
         "code": error.code if isinstance(error, SegueError) else None,
-        "message": f"The flow called sys.exit({error.code!r})" if isinstance(error, SystemExit) else str(error),
+        "message": _exit_message(error) if isinstance(error, SystemExit) else str(error),
         "trace": trace,
     }
+
+
+def chosen_exit_code(error: BaseException | None) -> int | None:
+    """A flow's own verdict for a CI job. Never 0, as a library may call `sys.exit(0)` with the work undone."""
+    code = error.code if isinstance(error, SystemExit) else None
+    return code if isinstance(code, int) and 0 < code < 256 else None
+
+
+def _exit_message(error: SystemExit) -> str:
+    return f"The flow called sys.exit({error.code!r})" + ("" if error.code else ". To complete a run, return.")
 
 
 def user_frames(error: BaseException) -> list[dict[str, Any]]:

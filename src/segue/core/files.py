@@ -25,6 +25,8 @@ class Rewind(Protocol):
     """Those steps, and others that cannot stand without them."""
     patch: str
     """What would be undone in the user's checkout."""
+    paths: list[str]
+    """The files in that patch."""
     conflicts: list[str]
     """Files where that meets a person's edits."""
     untracked: bool

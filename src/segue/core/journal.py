@@ -318,6 +318,10 @@ class Journal:
         cause = getattr(error, "sqlite_errorname", "")
         if cause.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
             return self._damaged(error)
+        if cause.startswith("SQLITE_CONSTRAINT"):  # A run has one writer, which never uses an id twice.
+            self.verify()
+        if str(error).startswith("Could not decode"):
+            return self._damaged("a value is not text")
         if cause.startswith("SQLITE_BUSY"):
             return JournalError(f"{where} has been locked by another program for a minute. Close that, then resume.")
         if isinstance(error, NotADirectoryError | FileExistsError):

@@ -16,12 +16,15 @@ if TYPE_CHECKING:
     from segue.core.attempt import Attempt
 
 
-def first_replay(attempt: Attempt, journal: Journal, run: RunRow, arguments: list[str], file: str | None) -> Replay:
+def first_replay(
+    attempt: Attempt, journal: Journal, run: RunRow, arguments: list[str], file: str | None, settings: str
+) -> Replay:
     """For a new attempt, whose `arguments` differ from the last one's and whose flow is in `file`."""
     options, setup = attempt.options, attempt.setup
     recording = Recording.load(journal, run, options.retry_failed)
     changed = [path for path, hash in setup.get("sources", {}).items() if source.remember(path) != hash]
     changed += [file] if file and file != setup.get("file") else []
+    changed += ["your settings"] if settings != setup.get("settings", settings) else []
     grant = Grant() if changed or arguments else Grant(**setup.get("grant", {}))
 
     # An edit counts until the run has taken it, however many attempts stop short of that.

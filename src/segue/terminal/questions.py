@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from segue.terminal.text import (
@@ -19,9 +20,12 @@ from segue.terminal.text import (
     mark,
     moment,
     one_line,
+    usage_of,
 )
 
 LISTED = 10
+_MOST_DROPPED = 200
+_PATCH_LINES = 60
 _KINDS = {"agent": "turn"}
 _SCALARS = {"string": "text", "integer": "a whole number", "number": "a number", "boolean": "y or n"}
 
@@ -95,7 +99,7 @@ def plan_lines(plan: Event) -> list[Line]:
         spent = cost(plan.get("usage"))
         title = f"{count(len(dropped), 'finished step')} would be dropped"
         lines.append([(title, "bold"), (f", at a cost of {spent}:" if spent else ":", "")])
-        lines += indent([*map(_dropped, dropped[:LISTED]), *more(dropped)])
+        lines += indent(_dropped_lines(dropped))
     else:
         lines.append([("No finished work would be dropped so far.", "")])
     if causes := _causes(plan.get("changes") or ()):
@@ -116,8 +120,10 @@ def _checkout(plan: Event) -> Iterator[list[Line]]:
     if patch := plan.get("patch"):
         yield [
             [("A rewind would change your checkout like this:", "bold")],
-            *indent(map(_diff_line, excerpt(patch, 60))),
+            *indent(map(_diff_line, excerpt(patch, _PATCH_LINES))),
         ]
+        if patch.count("\n") > _PATCH_LINES and (paths := plan.get("paths")):
+            yield [[(f"In all, it changes {count(len(paths), 'file')}: ", "bold"), (names(paths, _MOST_DROPPED), "")]]
     if conflicts := plan.get("conflicts"):
         yield [
             [("A rewind conflicts with your own edits in: ", "yellow"), (names(conflicts, LISTED), "")],
@@ -136,8 +142,22 @@ def _causes(changes: Sequence[Event]) -> list[list[Event]]:
     return list(causes.values())
 
 
+def _dropped_lines(dropped: Sequence[Event]) -> list[Line]:
+    """Each step or, if they are many, each branch. Consent is for all of them."""
+    branches: dict[str, list[Event]] = {}
+    for step in dropped:
+        branches.setdefault(step.get("branch", ""), []).append(step)
+    if len(dropped) <= LISTED or len(branches) == 1:
+        return [*map(_dropped, dropped[:_MOST_DROPPED]), *more(dropped, _MOST_DROPPED)]
+    lines: list[Line] = []
+    for name, steps in list(branches.items())[:_MOST_DROPPED]:
+        spent = cost(asdict(sum((usage_of(each.get("usage")) for each in steps), usage_of(None))))
+        lines.append([(one_line(name or "the flow"), ""), (f"  {dotted(count(len(steps), 'step'), spent)}", "dim")])
+    return lines + more(list(branches), _MOST_DROPPED)
+
+
 def _dropped(step: Event) -> Line:
-    facts = dotted(_KINDS.get(step["kind"], step["kind"]), cost(step.get("usage")))
+    facts = dotted(one_line(step.get("branch", "")), _KINDS.get(step["kind"], step["kind"]), cost(step.get("usage")))
     return [(f"{step['step_id']:>4}  ", "dim"), (one_line(step["name"]), ""), (f"  {facts}", "dim")]
 
 
@@ -174,6 +194,6 @@ def names(items: Sequence[str], most: int) -> str:
     return ", ".join(map(_name, items[:most])) + rest
 
 
-def more(items: Sequence[object]) -> list[Line]:
-    """The line that ends a list of which only the first `LISTED` were shown."""
-    return [[(f"… and {len(items) - LISTED:,} more", "dim")]] if len(items) > LISTED else []
+def more(items: Sequence[object], shown: int = LISTED) -> list[Line]:
+    """The line that ends a list of which only the first were shown."""
+    return [[(f"… and {len(items) - shown:,} more", "dim")]] if len(items) > shown else []

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from segue.core import questions, source
+from segue.core import questions, source, variables
 from segue.core.attempt import Attempt
 from segue.core.journal import Event
 from segue.core.runs import EXIT_CODES
@@ -24,7 +24,7 @@ _showing = threading.Lock()
 
 
 def exit_code(outcome: dict[str, Any]) -> int:
-    return 130 if outcome["reason"] == CTRL_C else EXIT_CODES[outcome["status"]]
+    return 130 if outcome["reason"] == CTRL_C else outcome.get("exit_code") or EXIT_CODES[outcome["status"]]
 
 
 @contextlib.contextmanager
@@ -52,6 +52,7 @@ def owning_the_process(attempt: Attempt) -> Iterator[None]:
     from segue.workspace.process import adopt_strays
 
     _allow_many_files()
+    attempt.on_restart = variables.remember()
     stopper = _Stopper(attempt)
     attempt.log.listen(stopper.hear)
     with contextlib.ExitStack() as stack:

@@ -198,6 +198,8 @@ def _commands(done: Event, shown: bool) -> list[tuple[str, ...]]:
             return [("Follow it", "logs", "-f")]
         case "partial":
             return [("Try the failed items again", "resume", "--retry-failed")]
+        case "failed" if done.get("exit_code"):
+            return [("See every step", "show")]
         case "failed":
             return [("Fix the cause, then go on from where it failed", "resume")]
     return [("Go on from where it left off", "resume")]

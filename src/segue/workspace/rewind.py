@@ -30,12 +30,13 @@ class Rewind:
             later = (each for each in records.values() if each.id >= first.get(id(each.node), each.id + 1))
             self._doomed |= {record.id: record for record in later if record.mode != "once"}
         self.records = list(self._doomed.values())
-        self.patch, self.conflicts = "", list[str]()
+        self.patch, self.paths, self.conflicts = "", list[str](), list[str]()
         for site in self._sites():
             present, rewound, conflicts = self._undo(site)
             self.conflicts += [path if site.past.id == "." else str(site.path / path) for path in conflicts]
             if not site.past.is_worktree:
                 self.patch += site.repo.patch(present, rewound)
+                self.paths += site.repo.changes(present, rewound)
         self.untracked = any(
             record.kind == "step" and record.mode == "write" and record.id not in tracker.ledger.by_step
             for record in self.records
