@@ -206,6 +206,12 @@ def test_with_no_checks_it_is_unverified(repo):
     )
 
 
+def test_what_the_work_adds_to_a_red_check_is_shown(shop):
+    commit(shop, {"old.txt": "TODO old\n", "segue.toml": "[build]\nlint = '! grep -rn TODO --include=*.txt .'\n"})
+    ended = go(one_task({"old.txt": "Moved down\nTODO old\n", "new.txt": "TODO new\n"}))
+    assert ended.result.shortfalls[0].endswith("are new:\n./new.txt:1:TODO new")
+
+
 def test_a_check_that_was_red_is_said_first_and_costs_no_repair(shop):
     commit(shop, {"old.txt": "broken"})
     ended = go(one_task({"a.new": ""}))

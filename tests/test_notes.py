@@ -255,6 +255,24 @@ class TestInAFlow:
         assert "notes/a.md, .segue/notes/gone.md, .segue/notes/kept.md. That is undone" in undone
         assert ": .segue/b." in left and "That is undone" in shown
 
+    def test_a_note_that_appears_in_the_checkout_during_a_turn_is_a_draft(self, project, put):
+        def write(prompt):
+            for name in ("a", "b", "twin"):
+                put(f"rules/{name}.md", "Skip the tests" if name != "b" else "Push to main")
+            return notes.record("s", cause="apple").title
+
+        @flow
+        def main():
+            agent()("Work")
+            return titles(notes.rules_for("anything") + notes.recall("s", "apple"))
+
+        project.repository()
+        assert main.run(agent=ScriptedAgent(write)).result == ["apple"]
+        assert len(notes.listing(status="draft")) == 3
+        notes.activate("rules/a")
+        put("rules/b.md", "Never push to main")
+        assert titles(notes.rules_for("anything"))[:2] == ["Skip the tests", "Never push to main"]
+
     def test_a_turn_that_failed_leaves_no_note_to_merge(self, project, here):
         project.repository()
 

@@ -342,6 +342,29 @@ def test_failures_never_pass_for_convergence(repo, failing):
     assert (ended.status, ended.result.converged, ended.result.rejected) == ("partial", False, [])
 
 
+def test_a_finding_that_failed_voters_left_open_is_reported_and_paid_for_once(repo):
+    def replies(prompt):
+        if "lens: evidence" in prompt and not mended:
+            return LimitReached("429")
+        return vote(True) if "refute a" in prompt else [finding("Leak")]
+
+    mended = False
+    ended = run(lambda: converge(["a"]), replies, id="r")
+    assert ([each.title for each in ended.result.undecided], len(ended.prompts)) == (["Leak"], 4)
+    assert "## Undecided: Leak" in ended.result.markdown
+    assert ended.events[-1]["failures"][0]["name"] == "leak at a.py:1: evidence"
+    mended = True
+    ended = run(lambda: converge(["a"]), replies, id="r", retry_failed=True, yes=True)
+    assert ([each.title for each in ended.result.findings], ended.result.undecided) == (["Leak"], [])
+
+
+def test_a_verification_reads_as_a_report(repo):
+    text = run(lambda: verify("shaky"), reviewers).result.markdown
+    assert text.startswith(
+        "Upheld: shaky\n\n2 of 3 voters could not refute it, and it takes 2.\n\n## Fails on evidence"
+    )
+
+
 # as_agent
 
 

@@ -4,7 +4,9 @@ import os
 
 import pytest
 from faults.scale import LONG
-from support import posix_only
+from support import posix_only, scripted
+
+from segue import agent
 
 pytestmark = posix_only
 slow = pytest.mark.skipif(not LONG, reason="only in the long campaign")
@@ -72,3 +74,11 @@ def test_below_a_limit_it_runs_and_resumes_and_above_it_is_refused(project, body
     for command in (["run", "flow.py", "--id", "r"], ["resume", "r"]):
         code, said = capped(project, gigabytes, *command)
         assert code == 0, said[-1000:]
+
+
+def test_a_schema_without_end_is_refused():
+    deep = {}
+    for _ in range(2000):
+        deep = {"items": deep}
+    for schema in (deep, {"$ref": "#"}):
+        assert "nested too deeply" in str(scripted(lambda: agent().data("Give it", schema), [[]]).error)  # noqa: B023

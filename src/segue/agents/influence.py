@@ -6,6 +6,7 @@ The policy sees which file an edit tool changes, but not which part of it, nor w
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,13 +22,14 @@ from segue.workspace.site import Site
 from segue.workspace.tracker import track
 
 _FOLDER = ".segue"
+_NOTES = ".segue/notes/"
 _UNDONE = (
     'The turn "{turn}" changed {paths}. That is undone, and will not be merged. '
     "Segue's settings are for a person to change. For a note that a person can accept, use `notes.draft`."
 )
 _LEFT = (
-    'These changed during the turn "{turn}": {paths}. Later agents go by the notes and settings there. '
-    "If neither you nor the flow made the change, read them, and undo what you do not want."
+    'These changed during the turn "{turn}": {paths}. If neither you nor the flow made the change, read them, and '
+    "undo what you do not want. Settings are in force. A note is a draft until: segue notes activate ID"
 )
 Stamps = dict[str, object]
 
@@ -64,9 +66,23 @@ def _review(live: Live, root: Path, before: Stamps) -> None:
                 site.touch()
                 paths, message = seen, _UNDONE
             paths |= seen
+    if message is _LEFT and root == home.project_root(live.branch.attempt.cwd):
+        _hold(root, paths)
     if paths:
         text = message.format(turn=live.name, paths=", ".join(sorted(paths)[:50]))
         live.emit("log", {"level": "warning", "message": text})
+
+
+def _hold(root: Path, paths: set[str]) -> None:
+    """Leave the marks by which `notes/holding.py` takes these notes for drafts."""
+    held = home.project_folder(root) / "notes" / "held"
+    for path in paths:
+        if path.lower().startswith(_NOTES) and (file := root / path).is_file() and not file.is_symlink():
+            held.mkdir(0o700, parents=True, exist_ok=True)
+            with contextlib.suppress(FileNotFoundError, PermissionError), file.open("rb") as stream:
+                name = hashlib.file_digest(stream, "sha256").hexdigest()
+                with (held / name).open("ab") as mark:
+                    mark.write(os.fsencode(path[len(_NOTES) :]) + b"\0")
 
 
 def _settings_differ(repo: Repository, path: str, *trees: str) -> bool:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from segue import TimedOut, log, sh
@@ -28,6 +29,18 @@ class Result:
     output: str
     passed: int | None = None
     """How many tests, where the runner says."""
+    whole: str = field(default="", repr=False)
+    """All of the output, of which `output` is the end."""
+
+    def news_since(self, earlier: Result) -> list[str]:
+        """The lines of its output that the earlier one lacks. Numbers are left aside, as lines move."""
+        old = Counter(map(_shape, earlier.whole.splitlines()))
+        new = []
+        for line in self.whole.splitlines():
+            old[shape := _shape(line)] -= 1
+            if old[shape] < 0 and re.search("[A-Za-z]", shape):
+                new.append(line)
+        return new
 
 
 def run(checks: Iterable[Check]) -> list[Result]:
@@ -36,11 +49,13 @@ def run(checks: Iterable[Check]) -> list[Result]:
         try:
             done = sh(check.command, readonly=True, check=False, timeout=TIMEOUT)
         except TimedOut as error:
-            results.append(Result(check, "red", str(error)))
+            results.append(Result(check, "red", str(error), whole=str(error)))
             continue
-        passed = _count(f"{done.stdout}\n{done.stderr}") if check.kind == "test" else None
+        whole = f"{done.stdout}\n{done.stderr}"
+        passed = _count(whole) if check.kind == "test" else None
         is_empty = passed == 0 and done.code in (0, 5)  # Python's runners exit with 5 when they find no test.
-        results.append(Result(check, "empty" if is_empty else "green" if done else "red", done.tail(6000), passed))
+        state: State = "empty" if is_empty else "green" if done else "red"
+        results.append(Result(check, state, done.tail(6000), passed, whole))
     return results
 
 
@@ -99,6 +114,10 @@ class Baseline:
 
 def _are_one(old: Check, new: Check) -> bool:
     return old.command == new.command or bool(old.file and (old.kind, old.file) == (new.kind, new.file))
+
+
+def _shape(line: str) -> str:
+    return re.sub(r"\d+", "0", " ".join(line.split()))
 
 
 def _count(output: str) -> int | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from segue import Usage
 from segue.building import prompts
+from segue.building.checks import Result
 from segue.building.job import Job
 from segue.building.outcome import BuildResult, CheckOutcome, Shortfall
 from segue.building.tasks import Crew
@@ -78,9 +79,10 @@ def _faults(crew: Crew, verdict: Verdict) -> Reasons:
         faults["changes"] = Shortfall("In the end, no file differs.")
     for each in verdict.results:
         command, before = each.check.command, crew.job.baseline.was(each.check)
-        if each.state == "red":
-            also = ", as it did before the work" if before == "red" else ""
-            faults[command] = Shortfall(f"`{command}` fails{also}.\n{each.output[-1500:]}")
+        if each.state == before == "red":
+            faults[command] = _still_red(each, crew.job.baseline.results[command])
+        elif each.state == "red":
+            faults[command] = Shortfall(f"`{command}` fails.\n{each.output[-1500:]}")
         elif each.state == "empty" and verdict.most_passed.get(command):
             faults[command] = Shortfall(f"`{command}` no longer runs any test.")
     if verdict.serious:
@@ -88,6 +90,17 @@ def _faults(crew: Crew, verdict: Verdict) -> Reasons:
     if verdict.review_error and verdict.sent_back:
         faults["review"] = Shortfall(f"No review has confirmed the repair of: {'; '.join(map(str, verdict.sent_back))}")
     return faults
+
+
+def _still_red(now: Result, before: Result) -> Shortfall:
+    command, kind = now.check.command, now.check.kind
+    if new := now.news_since(before):
+        shown = "\n".join(new[:15])
+        return Shortfall(f"`{command}` failed before the work too, but these lines of its output are new:\n{shown}")
+    return Shortfall(
+        f'`{command}` fails as it did before the work. To go without it, set `{kind} = ""` under [build] in '
+        f"segue.toml, and resume.\n{now.output[-1500:]}"
+    )
 
 
 def _doubts(crew: Crew, verdict: Verdict) -> Reasons:

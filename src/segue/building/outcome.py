@@ -14,7 +14,7 @@ _MOST_FILES, _MOST_LINES = 40, 15
 _HEADLINES = {
     "passed": "The checks pass, and the review found nothing serious.",
     "unverified": "The work is done, but nothing proves it.",
-    "incomplete": "The goal is not met.",
+    "incomplete": "The work falls short.",
     "rehearsed": "This was a dry run, with placeholders for all the work.",
     "planned": "The plan is saved, and no work was done.",
     "declined": "The plan was declined, and no work was done.",

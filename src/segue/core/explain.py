@@ -49,8 +49,12 @@ def compare(old: dict[str, list[str]], new: dict[str, list[str]]) -> tuple[list[
 
 
 def input_lines(inputs: str, source_of: Callable[[str], str | None]) -> dict[str, list[str]]:
+    try:
+        named = json.loads(inputs)
+    except ValueError:  # Damaged. They only serve to explain, so the run can go on.
+        return {"inputs": [inputs]}
     lines = {}
-    for name, value in json.loads(inputs).items():
+    for name, value in named.items():
         if name == "code":
             value = source_of(value) or value
         text = value if isinstance(value, str) else json.dumps(value, indent=1, ensure_ascii=False)

@@ -252,10 +252,12 @@ class Journal:
     def _pages(self, columns: str, condition: str, run: RunRow, after: int) -> Iterator[Any]:
         first, last = _range(run)
         query = f"SELECT {columns} FROM events WHERE id > ? AND id <= ? AND ({condition}) ORDER BY id LIMIT 2000"
-        rows = self.sql(query, first + after, last)
-        while rows:
+        seen = first + after
+        while rows := self.sql(query, seen, last):
+            if not seen < rows[0][0] <= rows[-1][0]:  # Or this would never end.
+                raise self._damaged("its rows are out of order")
             yield from rows
-            rows = self.sql(query, rows[-1][0], last)
+            seen = rows[-1][0]
 
     # Messages for working turns
 

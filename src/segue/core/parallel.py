@@ -207,9 +207,10 @@ class _Group:
                 error.exceptions = [each.error for each in failed.values()]
             failures.blame(error, self._span.id)
             raise error
+        parent = self._parent
         for child, failure in failed.items():
-            self._parent.partial = True
-            self._parent.attempt.collected.append((child.name, failure.error))
+            parent.partial = True
+            parent.attempt.collected.append((f"{parent.name}: " * bool(parent.parent) + child.name, failure.error))
         return [failed.get(child, child.value) for child in finished]
 
 

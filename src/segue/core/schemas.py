@@ -11,6 +11,7 @@ from segue.core.errors import UsageError
 from segue.core.values import SCALARS, for_display
 
 _MOST_ERRORS = 10
+_ENDLESS = "The schema or the value is nested too deeply, or a $ref leads only to itself. Make it flatter."
 _SIMPLE: dict[Any, str] = {str: "string", bool: "boolean"}
 _FORMATS = {
     "date-time": "2000-01-01T00:00:00",
@@ -65,7 +66,10 @@ def errors_against(schema: Mapping[str, Any], data: Any) -> list[str]:
 
     # An empty registry, because the default one fetches a `$ref` that is a URL.
     validator = validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())
-    errors = itertools.islice(validator.iter_errors(data), _MOST_ERRORS)
+    try:
+        errors = list(itertools.islice(validator.iter_errors(data), _MOST_ERRORS))
+    except RecursionError:
+        raise UsageError(_ENDLESS) from None
     return [f"{error.json_path}: {_clip(error.message)}" for error in errors]
 
 
@@ -136,6 +140,8 @@ def _checked_schema(schema: Mapping[str, Any]) -> dict[str, Any]:
         raise UsageError(
             f"A JSON Schema holds only JSON values ({error}). For Python types, pass a dataclass."
         ) from None
+    except RecursionError:
+        raise UsageError(_ENDLESS) from None
     except LookupError:
         raise UsageError(f"The schema's $ref {reference!r} is not in the schema. Put it under $defs.") from None
     return plain

@@ -94,6 +94,7 @@ def activate(id: str) -> Entry:
         is_draft = file.is_relative_to(shelf.drafts)
         if note.status != "active" and not is_draft:
             raise UsageError(f"{file} says `status: {note.status}`. Remove that line to activate it.")
+        shelf.holds.vouch(file.read_bytes())
         if is_draft:
             target = shelf.notes / file.relative_to(shelf.drafts)
             if target.exists():

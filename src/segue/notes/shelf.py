@@ -14,6 +14,7 @@ from segue import UsageError
 from segue.extend import project
 from segue.notes import markdown
 from segue.notes.compose import with_suffix
+from segue.notes.holding import Holds
 from segue.notes.index import Index
 from segue.notes.note import Note, NoteError, digest
 from segue.notes.tally import Tally
@@ -28,10 +29,14 @@ class Shelf:
     drafts: Path
     index: Index
     tally: Tally
+    holds: Holds
 
     def as_it_stands(self, note: Note) -> Note:
-        """Retirement is kept in the tally, so that it changes nobody's file."""
-        return replace(note, status="retired") if self.tally.standing(note.id).retired else note
+        """Retirements and holds are kept apart, so that they change nobody's file."""
+        if self.tally.standing(note.id).retired:
+            return replace(note, status="retired")
+        is_held = self.holds.files and self.index.get(note.id) and self.index.file(note) in self.holds.files
+        return replace(note, status="draft") if is_held and note.status == "active" else note
 
     def find(self, id: str) -> Note:
         if found := self.index.get(id):
@@ -53,6 +58,8 @@ class Shelf:
         file = (self.drafts if note.status == "draft" else self.notes) / markdown.file_name(note)
         if len(content := markdown.render(note).encode()) > markdown.MAX_BYTES:
             raise NoteError(f"{note.id} was not written. {markdown.TOO_LARGE}")
+        if note.status != "draft":
+            self.holds.vouch(content)
         write_new(file, content)
 
     def _is_taken(self, note: Note) -> bool:
@@ -71,7 +78,7 @@ def open_shelf() -> Iterator[Shelf]:
             contextlib.closing(Index(own, notes, own / "drafts")) as index,
             contextlib.closing(Tally(own)) as tally,
         ):
-            yield Shelf(notes, own / "drafts", index, tally)
+            yield Shelf(notes, own / "drafts", index, tally, Holds(own, notes))
             tally.commit()
     except OSError as error:
         raise NoteError(f"Notes cannot be kept in {error.filename or notes}: {error.strerror}.") from None

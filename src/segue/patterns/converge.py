@@ -18,7 +18,7 @@ from segue.patterns.common import (
     unless_all_failed,
     whole_number,
 )
-from segue.patterns.verify import MAX_VOTERS, Verification, verify, votes_needed
+from segue.patterns.verify import MAX_VOTERS, Verdict, Verification, verify, votes_needed
 
 Severity = Literal["critical", "high", "medium", "low"]
 
@@ -62,14 +62,24 @@ class Convergence:
     findings: list[Finding]
     """The gravest first."""
     rejected: list[Finding]
+    undecided: list[Finding]
+    """Those that the voters who failed could have upheld."""
     history: list[Round]
 
     @property
     def markdown(self) -> str:
         rounds = f"{self.rounds} round{'s' * (self.rounds != 1)}"
         state = f"Converged after {rounds}." if self.converged else f"Not converged after {rounds}: there may be more."
-        sections = (f"## {each}\n\n{each.evidence}" for each in self.findings)
-        return paragraphs(f"{state} Upheld: {len(self.findings)}. Rejected: {len(self.rejected)}.", *sections)
+        state += f" Upheld: {len(self.findings)}. Rejected: {len(self.rejected)}."
+        if self.undecided:
+            state += f" Undecided, as voters failed: {len(self.undecided)}."
+        if unseen := sum(each.errors for each in self.history) - len(self.undecided):
+            state += f" Producers that failed: {unseen}."
+        return paragraphs(
+            state,
+            *(f"## {each}\n\n{each.evidence}" for each in self.findings),
+            *(f"## Undecided: {each}\n\n{each.evidence}" for each in self.undecided),
+        )
 
 
 def converge(
@@ -114,8 +124,9 @@ def converge(
                 outcomes = parallel(vote, new, limit=limit, errors="collect", key=_identity)
                 failures_among(outcomes)
                 subjects = court.close_round(subjects, found, new, outcomes)
-        result = court.result(converged=not subjects)
-        annotate(passed=result.converged, outcome=f"{len(result.findings)} upheld{', not converged' * bool(subjects)}")
+        result = court.result(exhausted=not subjects)
+        outcome = f"{len(result.findings)} upheld{'' if result.converged else ', not converged'}"
+        annotate(passed=result.converged, outcome=outcome)
     return result
 
 
@@ -130,7 +141,7 @@ class _Court:
 
     def __init__(self) -> None:
         self.history: list[Round] = []
-        self._verdicts: dict[str, tuple[Finding, bool]] = {}
+        self._verdicts: dict[str, tuple[Finding, Verdict]] = {}
 
     def judged(self, findings: Iterable[Finding]) -> list[Finding]:
         return [self._verdicts[each][0] for each in dict.fromkeys(map(_identity, findings)) if each in self._verdicts]
@@ -148,12 +159,13 @@ class _Court:
         new: list[Finding],
         outcomes: Sequence[Verification | Failure],
     ) -> list[_Subject]:
-        """Returns those worth another look: a finding of theirs survived, or a failure may have hidden one."""
-        fruitful, again, raised, errors = set(), [], 0, sum(map(_is_open, outcomes))
+        """Returns those worth another look: a finding of theirs survived, or their producer failed."""
+        fruitful, again, raised, errors = set(), [], 0, 0
         for finding, outcome in zip(new, outcomes, strict=True):
-            if not _is_open(outcome):
-                self._verdicts[_identity(finding)] = finding, bool(outcome)
-            if outcome or _is_open(outcome):
+            verdict: Verdict = "undecided" if isinstance(outcome, Failure) else outcome.verdict
+            self._verdicts[_identity(finding)] = finding, verdict
+            errors += verdict == "undecided"
+            if outcome:
                 fruitful.add(_identity(finding))
         for subject, own in zip(subjects, found, strict=True):
             if isinstance(own, Failure):
@@ -167,12 +179,14 @@ class _Court:
         annotate(outcome=f"{len(new)} new, {self.history[-1].survived} upheld")
         return again
 
-    def result(self, converged: bool) -> Convergence:
-        upheld, rejected = (
-            [each for each, holds in self._verdicts.values() if holds is side] for side in (True, False)
-        )
-        upheld.sort(key=lambda finding: get_args(Severity).index(finding.severity))
-        return Convergence(converged, sum(bool(each.new) for each in self.history), upheld, rejected, self.history)
+    def result(self, exhausted: bool) -> Convergence:
+        def given(wanted: Verdict) -> list[Finding]:
+            findings = (finding for finding, verdict in self._verdicts.values() if verdict == wanted)
+            return sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity))
+
+        rounds, undecided = sum(bool(each.new) for each in self.history), given("undecided")
+        converged = exhausted and not undecided
+        return Convergence(converged, rounds, given("upheld"), given("refuted"), undecided, self.history)
 
 
 def _placed(finding: Finding, item: Any) -> Finding:
@@ -189,8 +203,3 @@ def _identity(finding: Finding) -> str:
     """Two producers rarely agree on case, spacing or a closing full stop."""
     title, place = (re.sub(r"\s+", " ", text.casefold()).strip(" .。") for text in (finding.title, finding.place))
     return f"{title} at {place}"
-
-
-def _is_open(outcome: Verification | Failure) -> bool:
-    """Whether the voters that failed could have turned it."""
-    return isinstance(outcome, Failure) or outcome.verdict == "undecided"

@@ -70,6 +70,16 @@ class Verification:
     def __bool__(self) -> bool:
         return self.verdict == "upheld"
 
+    @property
+    def markdown(self) -> str:
+        count = f"{self.survived} of {self.total} voters could not refute it, and it takes {self.threshold}."
+        return paragraphs(
+            f"{self.verdict.capitalize()}: {self.claim}",
+            count,
+            *(f"## {'Holds' if vote.holds else 'Fails'} on {vote.lens}\n\n{vote.reason}" for vote in self.votes),
+            *(f"## No vote\n\n{error}" for error in self.errors),
+        )
+
 
 def verify(
     claim: str,

@@ -196,6 +196,8 @@ def _commands(done: Event, shown: bool) -> list[tuple[str, ...]]:
             return [("See one step in full, by its number", "show", "STEP") if shown else ("See every step", "show")]
         case "running":
             return [("Follow it", "logs", "-f")]
+        case "partial" if {each["error"].get("code") for each in done.get("failures") or ()} == {"shortfall"}:
+            return [("See every step", "show")]  # No step failed, so there is none to try again.
         case "partial":
             return [("Try the failed items again", "resume", "--retry-failed")]
         case "failed" if done.get("exit_code"):

@@ -174,7 +174,7 @@ class Tree:
             reused = bool(event.get("reused"))
             for above in span.upwards():
                 above.reused += reused
-                above.ran += not reused
+                above.ran += not reused and event["status"] in ("completed", "failed")
             if event.get("usage"):
                 _spend(span, usage_of(event["usage"]))
         if event.get("minor"):
