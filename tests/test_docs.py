@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import segue
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = {
@@ -26,6 +28,11 @@ def test_an_example_runs(project, name):
         )
     else:
         assert "Dry run completed" in project.run("--dry-run").stderr
+
+
+def test_the_reference_has_every_public_name():
+    text = (ROOT / "docs/api.md").read_text("utf-8") + (ROOT / "docs/flows.md").read_text("utf-8").split("## Errors")[1]
+    assert [name for name in segue.__all__ if f"`{name}`" not in text] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -72,13 +72,13 @@ if TYPE_CHECKING:
     from segue.patterns.verify import verify as verify
     from segue.workspace.commands import CommandFailed as CommandFailed
     from segue.workspace.commands import Completed as Completed
-    from segue.workspace.commands import sh as sh
     from segue.workspace.directory import cwd as cwd
     from segue.workspace.git import GitError as GitError
     from segue.workspace.merging import MergeFailed as MergeFailed
     from segue.workspace.services import Service as Service
     from segue.workspace.services import ServiceFailed as ServiceFailed
     from segue.workspace.services import service as service
+    from segue.workspace.sh import sh as sh
     from segue.workspace.worktrees import Worktree as Worktree
     from segue.workspace.worktrees import worktree as worktree
 else:
@@ -108,7 +108,8 @@ else:
         "patterns.loop": "LoopResult loop",
         "patterns.pipeline": "PipelineResult Stage pipeline",
         "patterns.verify": "Verification verify",
-        "workspace.commands": "CommandFailed Completed sh",
+        "workspace.commands": "CommandFailed Completed",
+        "workspace.sh": "sh",
         "workspace.directory": "cwd",
         "workspace.git": "GitError",
         "workspace.merging": "MergeFailed",

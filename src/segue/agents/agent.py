@@ -25,7 +25,8 @@ from segue.core.schemas import Shape
 from segue.core.steps import perform
 from segue.core.styles import Style, Threads
 from segue.core.values import dumps
-from segue.workspace.directory import Directory, StrPath, content_at, locate
+from segue.workspace.commands import StrPath
+from segue.workspace.directory import Directory, content_at, locate
 
 T = TypeVar("T")
 MAX_PROMPT_CHARACTERS = 16_000_000

@@ -19,8 +19,7 @@ from segue.core.errors import UsageError
 from segue.core.secrets import Secrets
 from segue.core.values import for_display
 from segue.core.waits import ask
-from segue.workspace.commands import as_argv, as_environment
-from segue.workspace.directory import StrPath
+from segue.workspace.commands import StrPath, as_argv, as_environment
 
 Tool = Callable[..., Any] | McpServer | str
 MAX_FILE_BYTES = 20_000_000

@@ -19,8 +19,8 @@ from segue.authoring.checking import is_graph
 from segue.building.outcome import Shortfall
 from segue.building.tasks import NothingChanged
 from segue.cli.output import Output
+from segue.core.allowances import MEASURES, Budget
 from segue.core.attempt import Attempt
-from segue.core.budgets import MEASURES, Budget
 from segue.core.errors import UsageError
 from segue.core.failures import describe_error
 from segue.core.journal import Journal, RunRow

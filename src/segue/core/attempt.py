@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from segue.core import home, presence, questions, resume, source
+from segue.core.allowances import MEASURES, checked_limits
 from segue.core.branch import Branch
-from segue.core.budgets import DEFAULT_TURNS, MEASURES, Budgets, checked_limits
+from segue.core.budgets import DEFAULT_TURNS, Budgets
 from segue.core.errors import BudgetExceeded, JournalError, SegueError, Stopped, UsageError, Waiting
 from segue.core.events import EventLog
 from segue.core.failures import Handlers, chosen_exit_code, describe_error

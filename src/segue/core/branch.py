@@ -14,8 +14,8 @@ from segue.core.recording import Node
 from segue.core.secrets import Secrets
 
 if TYPE_CHECKING:
+    from segue.core.allowances import Budget
     from segue.core.attempt import Attempt
-    from segue.core.budgets import Budget
     from segue.core.files import Site
     from segue.core.span import Span
     from segue.core.styles import Waker

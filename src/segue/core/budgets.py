@@ -1,4 +1,4 @@
-"""Limits on dollars, tokens, seconds and turns: the run's, a block's, and a branch's share of either."""
+"""The ledger: it admits each turn under all the budgets around it, and ends the turn at a limit."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
+from segue.core.allowances import METERED, Budget, Share, amounts
 from segue.core.branch import Branch
 from segue.core.errors import BudgetExceeded, Stopped, UsageError
 from segue.core.recording import NO_USAGE, Record, Recording
@@ -16,93 +17,10 @@ if TYPE_CHECKING:
     from segue.core.attempt import Attempt
     from segue.core.work import Live
 
-MEASURES = ("usd", "tokens", "seconds", "turns")
-METERED = ("usd", "tokens")
 MARKS = (70, 85, 95, 100)
 WRAP_UP = 0.85
 DEFAULT_TURNS = 1000
 RUN = "run"
-
-
-class Budget:
-    def __init__(self, id: str, name: str, limits: Mapping[str, float]) -> None:
-        self.id, self.name, self.limits = id, name, limits
-        self.spent = dict.fromkeys(MEASURES, 0.0)
-        self.uncounted: set[str] = set()
-        """The measures of which some turn spent an unknown amount."""
-        self.meters: set[Meter] = set()
-        """Its running turns."""
-        self.told: dict[str, int] = {}
-
-    def limit(self, measure: str) -> float | None:
-        return self.limits.get(measure)
-
-    def add(self, measure: str, amount: float) -> None:
-        self.spent[measure] += amount
-
-    def source(self, measure: str) -> Budget:
-        """Whose limit this is."""
-        return self
-
-    def fraction(self, measure: str, also: float = 0) -> float:
-        limit = self.limit(measure)
-        return 0 if limit is None else (self.spent[measure] + also) / limit if limit > 0 else 1
-
-    def used(self, measure: str) -> str:
-        spent, limit = (_shown(measure, each or 0) for each in (self.spent[measure], self.limit(measure)))
-        unit = "" if measure == "usd" else f" {measure}"
-        return f"{self.name[0].upper()}{self.name[1:]} has used {spent} of {limit}{unit}"
-
-    def recall(self, record: Record, counts_as_turn: bool) -> None:
-        if record.usage.usd is None:
-            self.uncounted.add("usd")
-        for measure, amount in (_amounts(record.usage) | {"turns": counts_as_turn}).items():
-            self.add(measure, amount)
-
-
-class Share(Budget):
-    """A branch's part, by weight, of what the budgets around it have left for the branches still working."""
-
-    def __init__(self, branch: Branch, weight: float, group: Shares) -> None:
-        super().__init__(branch.id, f"the share of {branch.name}", {})
-        self.weight, self._group = weight, group
-        group.weight += weight
-
-    def limit(self, measure: str) -> float | None:
-        group = self._group
-        if measure not in METERED or not (left := group.left(measure)):
-            return None
-        return (min(left.values()) + group.spent[measure]) * self.weight / max(group.weight, self.weight)
-
-    def source(self, measure: str) -> Budget:
-        left = self._group.left(measure)
-        return min(left, key=left.__getitem__).source(measure)
-
-    def add(self, measure: str, amount: float) -> None:
-        super().add(measure, amount)
-        self._group.spent[measure] += amount
-
-    def leave(self) -> None:
-        self._group.weight -= self.weight
-        for measure in METERED:
-            self._group.spent[measure] -= self.spent[measure]
-
-
-class Shares:
-    """The weights and spending of a group's unfinished branches. They never get the fraction in `reserve`."""
-
-    def __init__(self, parent: Branch, reserve: float = 0) -> None:
-        self._budgets, self._reserve = parent.attempt.budgets, reserve
-        self.around, self.weight, self.spent = self._budgets.chain(parent), 0.0, dict.fromkeys(MEASURES, 0.0)
-
-    def admit(self, branch: Branch, weight: float) -> None:
-        with self._budgets.lock:
-            self._budgets.open(branch, Share(branch, weight, self))
-        branch.on_close.append(lambda: self._budgets.close(branch))
-
-    def left(self, measure: str) -> dict[Budget, float]:
-        limits = ((each, each.limit(measure)) for each in self.around)
-        return {each: limit * (1 - self._reserve) - each.spent[measure] for each, limit in limits if limit is not None}
 
 
 class Meter:
@@ -110,8 +28,8 @@ class Meter:
 
     def __init__(self, ledger: Budgets, live: Live, chain: tuple[Budget, ...]) -> None:
         self._ledger, self._live, self._chain = ledger, live, chain
-        self.spent = _amounts(NO_USAGE)
-        self.unreported = _amounts(NO_USAGE)
+        self.spent = amounts(NO_USAGE)
+        self.unreported = amounts(NO_USAGE)
         """A guess at a request that has been made and not yet reported, as some agents do only after its tool."""
         self._reports_late: bool | None = None
 
@@ -120,14 +38,14 @@ class Meter:
 
     def report(self, total: Usage) -> None:
         with self._ledger.lock:
-            for measure, amount in _amounts(total).items():
+            for measure, amount in amounts(total).items():
                 if total.usd is None and measure == "usd":
                     continue
                 more, self.spent[measure] = amount - self.spent[measure], amount
                 self._ledger.request[measure] = more or self._ledger.request[measure]
                 for budget in self._chain:
                     budget.add(measure, more)
-            self.unreported = _amounts(NO_USAGE)
+            self.unreported = amounts(NO_USAGE)
             self._ledger.announce(self._live.branch, self._chain)
 
     def lost_count(self, *measures: str) -> None:
@@ -176,7 +94,7 @@ class Budgets:
         """The measure at which the run's own budget, or a share of it, stopped a branch."""
         self.reached_by = ""
         """If that was a share, more words for the reason."""
-        self.request = _amounts(NO_USAGE)
+        self.request = amounts(NO_USAGE)
         """What the latest model request cost."""
         self._attempt = attempt
         self._timed: dict[Budget, Branch] = {}
@@ -321,27 +239,6 @@ class Budgets:
         if not (expected or count):  # Nothing says yet what a turn costs. The first one's first request will.
             return False
         return bool(budget.spent[measure] + sum(expected - each for each in running) + expected <= limit)
-
-
-def checked_limits(limits: Mapping[str, float | None]) -> dict[str, float]:
-    for measure, limit in limits.items():
-        if limit is not None and (
-            isinstance(limit, bool) or not isinstance(limit, int | float) or not 0 < limit < 1e18
-        ):
-            raise UsageError(f"A limit on {measure} is a number above 0, not {limit!r}.")
-    return {measure: limit for measure, limit in limits.items() if limit is not None}
-
-
-def _amounts(usage: Usage) -> dict[str, float]:
-    return {"usd": usage.usd or 0, "tokens": usage.tokens}
-
-
-def _shown(measure: str, amount: float) -> str:
-    return (
-        f"${amount:,.{4 if amount < 0.1 else 2}f}"
-        if measure == "usd"
-        else f"{amount:,.{1 if amount < 10 and measure == 'seconds' else 0}f}"
-    )
 
 
 def _below(branch: Branch) -> Iterator[Branch]:

@@ -6,6 +6,7 @@ import contextlib
 import enum
 import importlib
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 from typing import Any
@@ -131,6 +132,8 @@ def _find_type(module: str, name: str, base: type) -> Any:
     def candidates() -> list[type]:
         return [kind for kind in _subclasses(base) if kind.__qualname__ == name]
 
+    if base is BaseException and module.startswith("segue.") and hasattr(sys.modules["segue"], name):
+        return getattr(sys.modules["segue"], name)  # Wherever this release keeps it.
     if module != "__main__" and not any(kind.__module__ == module for kind in candidates()):
         with contextlib.suppress(ImportError):
             importlib.import_module(module)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Self
 
+from segue.core.allowances import MEASURES, Budget, checked_limits
 from segue.core.branch import anywhere
-from segue.core.budgets import MEASURES, Budget, checked_limits
 from segue.core.errors import BudgetExceeded, UsageError
 from segue.core.inputs import digest
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeVar, overload
 
 from segue.core import failures
+from segue.core.allowances import Shares, checked_limits
 from segue.core.branch import Branch, current
-from segue.core.budgets import Shares, checked_limits
 from segue.core.errors import BudgetExceeded, Cancelled, SegueError, Unwind, UsageError
 from segue.core.inputs import identify
 from segue.core.jobs import Job, brief

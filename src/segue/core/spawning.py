@@ -11,8 +11,8 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
+from segue.core.allowances import Shares
 from segue.core.branch import Branch, current
-from segue.core.budgets import Shares
 from segue.core.errors import UsageError
 from segue.core.inputs import identify
 from segue.core.jobs import Job, brief

@@ -1,1 +1,1 @@
-"""Processes and commands."""
+"""Processes, commands, snapshots, worktrees and the merge queue."""

@@ -1,4 +1,4 @@
-"""`sh`: a command as a step."""
+"""Running a command to its end, and what comes of it."""
 
 from __future__ import annotations
 
@@ -10,21 +10,14 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-from segue.core.branch import current
 from segue.core.errors import SegueError, TimedOut, UsageError
 from segue.core.span import Span
-from segue.core.steps import check_options, perform
-from segue.core.usage import Usage
-from segue.core.values import Codec, dumps, loads
-from segue.core.waits import check_seconds
-from segue.core.work import Effort, Live, Work
+from segue.core.work import Effort, Live
 from segue.workspace import process
-from segue.workspace.directory import Directory, StrPath, locate
-from segue.workspace.executor import executor_for
-from segue.workspace.site import Site
 
+StrPath = str | os.PathLike[str]
 Command = str | Sequence[StrPath]
 MAX_OUTPUT_BYTES = 64_000_000
 
@@ -66,41 +59,6 @@ class CommandFailed(SegueError):
         return Completed(*self._outcome)
 
 
-def sh(
-    command: Command,
-    *,
-    readonly: bool = False,
-    fresh: bool = False,
-    once: str | None = None,
-    check: bool = True,
-    cwd: StrPath | None = None,
-    env: Mapping[str, StrPath] | None = None,
-    timeout: float | None = None,
-    name: str | None = None,
-) -> Completed:
-    """Run a command: a list as it is, a string through the shell. Its stdin is empty.
-
-    Unless `check` is false, a failure raises `CommandFailed`. `env` is laid over Segue's own environment, and its
-    values are kept out of the journal. Whatever the command leaves running is ended with it.
-    `readonly`, `fresh` and `once` are as for `@step`. `name` is shown in place of the command.
-    """
-    branch = current("sh")
-    check_options(readonly, fresh, once)
-    check_seconds("timeout", timeout)
-    words = as_command(command)
-    variables, directory = as_environment(env), locate(branch, cwd)
-    branch.secrets = branch.secrets.adding(variables)
-    work = _Command(words, directory, variables, check, timeout)
-    work.name = name or work.name
-    work.set_mode(readonly, fresh, once)
-    hashes = branch.secrets.fingerprint(variables)
-    work.inputs = dumps({"command": words, "directory": directory.name, "env": hashes, "check": bool(check)})
-    result: Completed = perform(work, branch)
-    if not result and isinstance(directory.site, Site):
-        directory.site.seen_red.add(display(words))
-    return result
-
-
 def as_command(command: Command) -> str | list[str]:
     words = command if isinstance(command, str) else as_argv(command)
     if not words:
@@ -129,52 +87,6 @@ def display(command: Command) -> str:
     return command if isinstance(command, str) else shlex.join(as_argv(command))
 
 
-class _Codec(Codec):
-    def encode(self, value: Any) -> tuple[str, str]:
-        return "json", dumps([value.code, value.stdout, value.stderr])
-
-    def decode(self, form: str, text: str) -> Completed:
-        return Completed(*loads(text))
-
-
-class _Command(Work):
-    kind = "command"
-    sees_files = True
-    codec = _Codec("A command's result")
-
-    def __init__(
-        self, command: str | list[str], directory: Directory, env: dict[str, str], check: bool, timeout: float | None
-    ) -> None:
-        self.name, self.site = display(command), directory.site
-        self._command, self._directory, self._env, self._check, self._timeout = command, directory, env, check, timeout
-        self._result: Completed | None = None
-
-    def run(self, live: Live) -> Completed:
-        result = self._result = live.blocking(lambda: self._execute(live, self._directory.during(live)))
-        if self._check and not result:
-            raise failure(live.name, result)
-        return result
-
-    def _execute(self, live: Live, folder: Path) -> Completed:
-        if executor := executor_for(live):
-            return executor.execute(live, self._command, folder, self._env, self._timeout)
-        return _execute(live, live, self._command, folder, self._directory.environment(live, self._env), self._timeout)
-
-    def goes_on_elsewhere(self, live: Live) -> bool:
-        return bool((executor := executor_for(live)) and executor.has_in_hand(live))
-
-    def placeholder(self) -> Completed:
-        return Completed(0)
-
-    def ended(
-        self, step_id: int, checkpoint: dict[str, Any] | None, value: Any, usage: Usage, reused: bool
-    ) -> dict[str, Any] | None:
-        result = self._result if value is None else value
-        if result is None:
-            return None
-        return {"code": result.code} if reused else {"code": result.code, "output": result.tail()}
-
-
 def failure(name: str, result: Completed) -> CommandFailed:
     return CommandFailed(f"`{name}` exited with code {result.code}\n{result.tail()}".strip(), astuple(result))
 
@@ -188,7 +100,7 @@ def run_within(
     span = Span(live.branch, "command", display(command), {"inner": True})
     live.branch.span = outer
     try:
-        result = _execute(live, span, command, folder, env, timeout)
+        result = execute(live, span, command, folder, env, timeout)
     except BaseException as error:
         span.end(live.branch.halt or error)
         raise
@@ -202,7 +114,7 @@ def start(span: Span, command: str | list[str], folder: Path, env: Mapping[str, 
     return running
 
 
-def _execute(
+def execute(
     live: Effort, span: Span, command: str | list[str], folder: Path, env: Mapping[str, str], timeout: float | None
 ) -> Completed:
     with start(span, command, folder, env) as running:

@@ -10,13 +10,12 @@ from typing import NamedTuple
 from segue.core import files
 from segue.core.branch import Branch, anywhere
 from segue.core.work import Live
+from segue.workspace.commands import StrPath
 from segue.workspace.environment import redirected
 from segue.workspace.ledger import PROJECT
 from segue.workspace.rehearsal import Rehearsal
 from segue.workspace.site import Site
 from segue.workspace.tracker import track
-
-StrPath = str | os.PathLike[str]
 
 
 class Directory(NamedTuple):

@@ -13,10 +13,11 @@ from segue.core.steps import give_up, perform
 from segue.core.values import Text, dumps
 from segue.core.work import Live, Work
 from segue.workspace import protection
-from segue.workspace.commands import Command, Completed, display, sh
+from segue.workspace.commands import Command, Completed, display
 from segue.workspace.git import Entry, GitError
 from segue.workspace.queue import Gate, Request, Verdict, queue_of
 from segue.workspace.rewind import start_afresh
+from segue.workspace.sh import sh
 from segue.workspace.site import Site
 
 Fix = Callable[[str], object] | Command | None

@@ -15,8 +15,8 @@ from segue.core.steps import perform
 from segue.core.waits import check_seconds
 from segue.core.work import Live, Reading
 from segue.workspace import commands, process
-from segue.workspace.commands import Command, Completed, Output
-from segue.workspace.directory import StrPath, locate
+from segue.workspace.commands import Command, Completed, Output, StrPath
+from segue.workspace.directory import locate
 from segue.workspace.site import Site
 
 Ready = str | re.Pattern[str] | Callable[[int], object] | bool | None

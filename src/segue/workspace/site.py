@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from segue.workspace import pool, process, trees
+from segue.workspace.commands import display, failure, run_within
 from segue.workspace.environment import redirected
 from segue.workspace.folder import Folder
 from segue.workspace.git import GitError
@@ -219,8 +220,6 @@ class Site:
         return pool.nested_edits(self.repo, self.folder, self.past.merged, self.past.known)
 
     def _set_up(self, live: Live, setup: str | list[str]) -> None:
-        from segue.workspace.commands import display, failure, run_within
-
         # As a reading step of no record, so that what it leaves is not merged.
         self.note("began", step=0, kind="read", tree=self.present())
         try:

@@ -16,8 +16,8 @@ from segue.core.values import dumps
 from segue.core.waits import check_seconds
 from segue.core.work import Live, Reading, Work
 from segue.workspace import keeping, merging, patterns, protection, strays, trees
-from segue.workspace.commands import Command, as_command
-from segue.workspace.directory import StrPath, path_of
+from segue.workspace.commands import Command, StrPath, as_command
+from segue.workspace.directory import path_of
 from segue.workspace.git import GitError, Repository
 from segue.workspace.queue import Gate
 from segue.workspace.rehearsal import Rehearsal
