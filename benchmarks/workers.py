@@ -105,7 +105,8 @@ class Lab:
         return psutil.Process(process.pid)
 
 
-def compare(lab: Lab, items: int, seconds: float) -> Iterator[str]:
+def compare(lab: Lab, jobs: list[tuple[int, int]]) -> Iterator[str]:
+    """A job is a number of turns, and the seconds that each takes."""
     lab.hire(1)
     here, there = lab.run(1, 0, 30, remote=False), lab.run(1, 0, 30)
     lines = [["On this machine", f"{here['turn']:.0f} ms"], ["On a worker", f"{there['turn']:.0f} ms"]]
@@ -115,30 +116,28 @@ def compare(lab: Lab, items: int, seconds: float) -> Iterator[str]:
     rows = {}
     for workers in (1, 4):
         lab.hire(workers)
-        rows[workers] = lab.run(items, seconds, 1)
-    head = ["Workers of 2 slots", "Time", "Throughput", "CPU a turn: the run and its git", "Temporal"]
-    yield tables.table(
-        f"{items} worktrees, each with a turn of {seconds:g} s and a merge",
-        head,
+        rows |= {(job, workers): lab.run(*job, 1) for job in jobs}
+    head = ["Job", "Workers of 2 slots", "Time", "Throughput", "CPU a turn: the run and its git", "Temporal"]
+    lines = [
         [
-            [
-                count,
-                f"{row['seconds']:.1f} s",
-                f"{rows[1]['seconds'] / row['seconds']:.2f}x",
-                f"{row['run']:.0f} ms",
-                f"{row['server']:.0f} ms",
-            ]
-            for count, row in rows.items()
-        ],
-    )
+            "{} turns of {} s".format(*job),
+            str(workers),
+            f"{row['seconds']:.1f} s",
+            f"{rows[job, 1]['seconds'] / row['seconds']:.2f}x",
+            f"{row['run']:.0f} ms",
+            f"{row['server']:.0f} ms",
+        ]
+        for (job, workers), row in sorted(rows.items(), key=lambda pair: pair[0][0][1])
+    ]
+    yield tables.table("Each turn has a worktree and a merge", head, lines)
 
 
 def measure(options: Options) -> Pieces:
     require(TEMPORAL, "It needs `temporal` on PATH.")
-    items, seconds = (4, 1) if options.quick else (24, 10)
+    jobs = [(4, 1)] if options.quick else [(24, 10), (16, 20)]
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as root,
         serve() as model,
         contextlib.ExitStack() as stack,
     ):
-        yield from compare(Lab(Path(root), model, stack), items, seconds)
+        yield from compare(Lab(Path(root), model, stack), jobs)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import eventually, of_type, posix_only
+from support import alive, eventually, of_type, posix_only
 
 from segue.testing import isolated, serve
 
@@ -320,6 +320,22 @@ def test_a_once_command_happens_once_and_a_killed_runs_work_is_stopped_and_count
     assert project.notes() == ["deployed"]
     assert of_type(project.events(), "run_done")[-1]["usage"]["output"] == 10 * len(fleet.model.requests) == 40
     eventually(lambda: not list((project.root / "ann").glob("state/workers/ann/worktrees/r-*")))
+
+
+def test_stop_ends_what_a_killed_run_left_on_a_worker(fleet, project):
+    fleet.hire("ann")
+    fleet.flow("""
+        with worktree():
+            sh(f"echo $$ >> {NOTES}; exec sleep 300")
+    """)
+    running = fleet.start()
+    eventually(lambda: project.noted("\n"))
+    [pid] = map(int, project.notes())
+    running.kill()
+    eventually(lambda: project.state()["status"] == "interrupted")
+    assert alive(pid)
+    assert "stopping them" in project.segue("stop", "r").stderr
+    eventually(lambda: not alive(pid))
 
 
 def test_a_finished_turn_waits_for_a_remote_that_is_down(fleet, project):
