@@ -1,4 +1,5 @@
 import asyncio
+import inspect
 import sys
 
 import pytest
@@ -6,6 +7,7 @@ from support import alive, of_type
 
 import segue
 from segue import aio
+from segue.aio import options
 from segue.testing import ScriptedAgent
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -155,3 +157,14 @@ def test_mistakes_in_an_async_flow_show_the_right_call(mistake, advice):
 )
 def test_mistakes_in_a_plain_flow_show_the_right_call(mistake, advice):
     assert advice in str(segue.flow(mistake).run().error)
+
+
+def test_the_async_forms_declare_the_keywords_of_the_plain_ones():
+    for declared, plain in {
+        options.AgentOptions: segue.Agent,
+        options.WorktreeOptions: segue.Worktree,
+        options.MergeOptions: segue.Worktree.merge,
+        options.ServiceOptions: segue.Service,
+    }.items():
+        parameters = inspect.signature(plain).parameters.values()
+        assert list(declared.__annotations__) == [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]

@@ -206,10 +206,15 @@ def test_with_no_checks_it_is_unverified(repo):
     )
 
 
-def test_what_the_work_adds_to_a_red_check_is_shown(shop):
+def test_what_the_work_adds_to_a_red_check_goes_back_for_repair_and_is_shown(shop):
     commit(shop, {"old.txt": "TODO old\n", "segue.toml": "[build]\nlint = '! grep -rn TODO --include=*.txt .'\n"})
-    ended = go(one_task({"old.txt": "Moved down\nTODO old\n", "new.txt": "TODO new\n"}))
-    assert ended.result.shortfalls[0].endswith("are new:\n./new.txt:1:TODO new")
+    replies = one_task({"old.txt": "Moved down\nTODO old\n", "new.txt": "TODO new\n"}) | {"Repair what": "No."}
+    ended = go(replies)
+    assert ended.result.shortfalls[0].splitlines()[1:] == ["./new.txt:1:TODO new"]
+    repair = next(each for each in ended.prompts if "Repair what" in each)
+    assert ("TODO new" in repair, "TODO old" in repair) == (True, False)
+    shop.put({"segue.toml": "[build]\nlint = ''\n"})
+    assert "`lint` is turned off" in go(replies, rewind=True).result.markdown
 
 
 def test_a_check_that_was_red_is_said_first_and_costs_no_repair(shop):
@@ -386,7 +391,7 @@ def test_three_like_successes_draft_a_skill(shop):
     [
         (
             {"pyproject.toml": "[tool.ruff]\n[tool.mypy]\nfiles = ['a']\n", "test_a.py": ""},
-            ["ruff check", "mypy", "pytest -q"],
+            ["ruff check --output-format concise", "mypy", "pytest -q"],
         ),
         (
             {"package.json": '\ufeff{"scripts": {"lint": "x", "test": "y"}}', "yarn.lock": ""},

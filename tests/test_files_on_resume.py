@@ -149,48 +149,46 @@ class TestRewind:
         assert repo.read("c.txt") == "y\n"
 
     @pytest.mark.parametrize(
-        ("gate", "fixes", "result"),
-        [
-            ("grep -q good mine", 0, "good\n"),
-            ("grep -q good mine || ! echo see theirs1", 1, "good\n"),
-            ("grep -q good mine && test -e theirs1 || grep -q better mine", 1, "better\n"),
-        ],
-        ids=["apart", "named in the failure", "needed by the fix"],
+        ("gate", "mine"),
+        [("! grep -q bad mine", "good\n"), ("! (test -e theirs1 && grep -q bad mine)", "bad\n")],
+        ids=["its own fault", "caused by the retired work"],
     )
-    def test_a_fix_that_had_nothing_to_do_with_it_is_not_paid_for_again(self, repo, gate, fixes, result):
+    def test_a_fix_stands_only_if_the_failure_was_its_own(self, repo, gate, mine):
         repo.flow(
-            "parallel(work, ['touch theirs1', 'echo bad > mine'], limit=1)",
+            "return parallel(work, ['touch theirs1', 'echo bad > mine'], limit=1)[1]",
             f"""
         def work(line):
             with worktree() as tree:
                 sh(line)
-                fix = "echo fix >> $NOTES; grep -q good mine && echo better > mine || echo good > mine"
-                tree.merge(gate={gate!r} if "mine" in line else None, fix=fix)
+                tree.merge(gate={gate!r} if "mine" in line else None, fix="echo fix >> $NOTES; echo good > mine")
+                return sh("ls", readonly=True).stdout
         """,
         )
         repo.run()
-        assert repo.notes() == ["fix"]
+        assert (repo.notes(), repo.read("mine")) == (["fix"], "good\n")
         repo.edit("touch theirs1", "touch theirs2")
-        repo.resume("--rewind")
-        assert (len(repo.notes()), repo.read("mine"), repo.read("theirs1")) == (fixes, result, None)
+        assert "theirs" not in repo.resume("--rewind").stdout
+        assert (repo.notes(), repo.read("mine"), repo.read("theirs1")) == ([], mine, None)
 
     def test_the_flow_starts_again_with_its_variables_as_they_were(self, repo):
         more = """
             class Tally:
+                every = []
+
                 def __init__(self): self.counts = {"passes": []}
 
             seen, tally, passes = [], Tally(), 0
         """
         body = """
             global passes
-            passes += 1; seen.append(1); tally.counts["passes"].append(1); note("pass")
+            passes += 1; seen.append(1); Tally.every.append(1); tally.counts["passes"].append(1); note("pass")
             sh("touch old")
-            return [passes, seen, tally.counts["passes"]]
+            return [passes, seen, Tally.every, tally.counts["passes"]]
         """
         repo.flow(body, more)
         repo.run()
         repo.edit("touch old", "touch new")
-        assert json.loads(repo.resume("--rewind").stdout) == [1, [1], [1]]
+        assert json.loads(repo.resume("--rewind").stdout) == [1, [1], [1], [1]]
         assert repo.notes() == ["pass"] * 3
 
     def test_keep_done_keeps_merges(self, repo):

@@ -361,7 +361,7 @@ def test_a_finding_that_failed_voters_left_open_is_reported_and_paid_for_once(re
 def test_a_verification_reads_as_a_report(repo):
     text = run(lambda: verify("shaky"), reviewers).result.markdown
     assert text.startswith(
-        "Upheld: shaky\n\n2 of 3 voters could not refute it, and it takes 2.\n\n## Fails on evidence"
+        "Upheld: shaky\n\n2 of 3 voters could not refute it, and it takes 2.\n\n## evidence: refuted"
     )
 
 

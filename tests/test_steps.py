@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import enum
 import json
+import os
 import random
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from typing import Any, NamedTuple
 
 import pydantic
 import pytest
-from support import alive, of_type, posix_only
+from support import alive, of_type, posix_only, scripted
 
 import segue
 from segue import ask, flow, gate, parallel, phase, sh, spawn, step
@@ -476,3 +477,14 @@ def test_a_container_that_comes_to_hold_other_code_changes_the_steps_code():
     assert code.read() is first
     table["f"] = lambda: 2
     assert code.read()[0] != first[0]
+
+
+def test_a_secret_that_is_a_word_of_the_placeholder_spoils_no_other(here, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "secret")
+    monkeypatch.setenv("MY_API_KEY", key := "k" * 20)
+
+    @step
+    def read() -> str:
+        return os.environ["MY_API_KEY"]
+
+    assert [scripted(read, id="r").result for _ in range(2)] == [key, key]

@@ -312,7 +312,7 @@ def fix(prompt):
             """
         with worktree() as tree:
             sh("touch mine"); step(lambda root: Path(root, "theirs").touch())(os.getcwd())
-            tree.merge(gate="test ! -e mine || test -e both", fix=fixer("test -e theirs && touch both"))
+            tree.merge(gate="test ! -e mine || test ! -e theirs || test -e both", fix=fixer("test -e theirs && touch both"))
         """,
             HELPERS,
         )

@@ -50,6 +50,15 @@ def make_flow(program, api):
         except KeyError as error:
             return error.args[0]
 
+    async def land(tree, path):
+        """Plainly, or after a fix of a red gate, or after a fix of a conflict with each sibling."""
+        way, own, shared = len(path) % 3, f"made-{path}", f"clash-{path.rpartition('-')[0]}"
+        if way:
+            await settled(api.sh(f"echo {path} > {own if way == 1 else shared}"))
+        red = f"test -e ok-{path} || (ls {own} 2>&1; false)", f"touch ok-{path}"
+        gate, fix = [(None, None), red, ("true", f"echo both > {shared}")][way]
+        await settled(tree.merge(gate=gate, fix=fix, attempts=9))
+
     async def branch(body, *rest):
         async with contextlib.AsyncExitStack() as stack:
             tree = None
@@ -74,7 +83,7 @@ def make_flow(program, api):
             elif kind == "land":
                 for handle in spawned.values():
                     await settled(handle.result())
-                await settled(tree.merge(gate=["git", "version"] if len(path) % 2 else None))
+                await land(tree, path)
             elif kind == "parallel":
                 jobs = [(rest[1], f"{name}.{item}", files) for item in rest[0]]
                 ended = await settled(

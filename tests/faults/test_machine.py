@@ -32,8 +32,11 @@ TWO_MERGES = """
 """
 
 
-def run_with_read_only(project, folder):
-    script = 'mount --bind -o ro "$0" "$0" && cd "$PWD" && exec "$@"'
+READ_ONLY = 'mount --bind -o ro "$0" "$0"'
+
+
+def run_after(project, mount, folder):
+    script = f'{mount} && cd "$PWD" && exec "$@"'
     command = [*AS_ROOT, "sh", "-c", script, folder, sys.executable, "-m", "segue", "run", "flow.py", "--id", "r"]
     return subprocess.run(command, cwd=project.folder, env=project.environ, capture_output=True, text=True)
 
@@ -47,13 +50,22 @@ def test_a_full_disk_is_named_and_loses_nothing(record_property):
 
 
 @can_mount
+def test_a_command_that_fails_on_a_full_disk_is_not_replayed_as_a_failure(project):
+    project.flow("return sh('head -c 2000000 /dev/zero > big', check=False, cwd='small').ok")
+    (small := project.folder / "small").mkdir()
+    done = run_after(project, 'mount -t tmpfs -o size=1m disk "$0"', small)
+    assert (done.returncode, "a disk is full" in done.stderr) == (4, True), done.stderr
+    assert project.resume().stdout == "true\n"
+
+
+@can_mount
 @pytest.mark.parametrize(
     "folder", ["state", "state/worktrees", "project", "project/.git", "project/.git/refs", "project/shut"]
 )
 def test_a_read_only_folder_is_named_and_loses_nothing(project, folder):
     project.repository({"open/file": "", "shut/file": ""}).write(TWO_MERGES)
     (shut := project.root / folder).mkdir(parents=True, exist_ok=True)
-    done = run_with_read_only(project, shut)
+    done = run_after(project, READ_ONLY, shut)
     assert done.returncode in (1, 4), done.stderr
     assert "read-only" in done.stderr.lower()
     assert "Traceback" not in done.stderr
@@ -64,7 +76,7 @@ def test_a_read_only_folder_is_named_and_loses_nothing(project, folder):
 @can_mount
 def test_a_flow_that_only_reads_runs_in_a_read_only_checkout(project):
     project.repository().flow('return agent("mock", access="read")("Review") and sh("head -1 a.txt").stdout')
-    done = run_with_read_only(project, project.folder)
+    done = run_after(project, READ_ONLY, project.folder)
     assert (done.returncode, done.stdout) == (0, "one\n"), done.stderr
     assert "without snapshots" in done.stderr
 

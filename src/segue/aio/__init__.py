@@ -10,7 +10,7 @@ import importlib
 import inspect
 from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, ParamSpec, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, ParamSpec, Self, TypeVar, Unpack, cast, overload
 
 import segue
 from segue.aio.bridge import Soon, bridged
@@ -70,6 +70,7 @@ if TYPE_CHECKING:
     from segue import phase as phase
     from segue.agents.agent import TurnOptions
     from segue.agents.answers import Validator
+    from segue.aio.options import AgentOptions, MergeOptions, ServiceOptions, WorktreeOptions
     from segue.aio.patterns import Graph as Graph
     from segue.aio.patterns import as_agent as as_agent
     from segue.aio.patterns import build as build
@@ -80,6 +81,7 @@ if TYPE_CHECKING:
     from segue.aio.patterns import pipeline as pipeline
     from segue.aio.patterns import verify as verify
     from segue.core.waits import AskOptions
+    from segue.workspace.commands import Command
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -205,8 +207,8 @@ class _Block:
 class Agent(_Block):
     """As `segue.agent`, with turns that are awaited."""
 
-    def __init__(self, name: str | None = None, **options: Any) -> None:
-        self._plain: segue.Agent = segue.Agent(name, **options)
+    def __init__(self, name: str | None = None, **options: Unpack[AgentOptions]) -> None:
+        self._plain: segue.Agent = segue.Agent(name, **cast("Any", options))
 
     def __call__(self, prompt: str, **options: Unpack[TurnOptions]) -> Soon[segue.Reply]:
         return bridged("agent", lambda: self._plain(prompt, **options))
@@ -255,7 +257,7 @@ class Agent(_Block):
 class Worktree(_Block):
     """As `segue.worktree`, for `async with`."""
 
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, **options: Unpack[WorktreeOptions]) -> None:
         self._plain: segue.Worktree = segue.Worktree(**options)
         self.branch = self._plain.branch
 
@@ -269,14 +271,14 @@ class Worktree(_Block):
     def commit(self, message: str) -> Soon[str]:
         return bridged("commit", lambda: self._plain.commit(message))
 
-    def merge(self, **options: Any) -> Soon[None]:
+    def merge(self, **options: Unpack[MergeOptions]) -> Soon[None]:
         return bridged("merge", lambda: self._plain.merge(**options))
 
 
 class Service(_Block):
     """As `segue.service`, for `async with`."""
 
-    def __init__(self, command: Any, **options: Any) -> None:
+    def __init__(self, command: Command, **options: Unpack[ServiceOptions]) -> None:
         self._plain: segue.Service = segue.Service(command, **options)
 
     @property

@@ -94,6 +94,17 @@ class Baseline:
     def was(self, check: Check) -> State | None:
         return self.results[check.command].state if check.command in self.results else None
 
+    def broken(self, results: Iterable[Result]) -> list[Result]:
+        """Those that the work has made red. For one that was red already, only its new complaints are the work's."""
+        red = [each for each in results if each.state == "red"]
+        # A failing test's output differs from run to run, so new lines there prove nothing.
+        old = (each for each in red if self.was(each.check) == "red" and each.check.kind != "test")
+        worse = [replace(each, output="\n".join(self.news(each))[:6000]) for each in old if self.news(each)]
+        return [each for each in red if self.was(each.check) != "red"] + worse
+
+    def news(self, result: Result) -> list[str]:
+        return result.news_since(self.results[result.check.command])
+
     def binding(self, checks: Iterable[Check]) -> list[Check]:
         """Those that a merge must pass."""
         return [each for each in checks if self.was(each) in ("green", None)]

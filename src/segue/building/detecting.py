@@ -123,7 +123,8 @@ def made_by_make(project: Project) -> Iterator[Check]:
 
 def _python(project: Project) -> Iterator[Check]:
     if found := _configuration(project, "ruff", "ruff.toml", ".ruff.toml"):
-        yield _tool(project, "lint", "ruff check", *found)
+        # One line for each complaint, so that new ones can be told from old.
+        yield _tool(project, "lint", "ruff check --output-format concise", *found)
     if found := _configuration(project, "mypy", "mypy.ini", ".mypy.ini"):
         names_its_files = re.search(r"^(files|packages|modules)\s*=", found[1], re.MULTILINE)
         yield _tool(project, "types", "mypy" if names_its_files else "mypy .", *found)

@@ -26,6 +26,7 @@ def conclude(crew: Crew, verdict: Verdict) -> tuple[BuildResult, Reasons]:
     faults, doubts = _faults(crew, verdict), _doubts(crew, verdict) if crew.merged and not is_dry_run() else {}
     troubles["review"] = len(verdict.findings) + len(verdict.sent_back)
     remarks = [f"`{each.command}` was not run, as its program is not installed." for each in verdict.missing]
+    remarks += [f"`{kind}` is turned off in the settings." for kind in verdict.turned_off]
     if changed := [name for name in verdict.files if name in job.baseline.survey.tests]:
         remarks.append(f"As the plan said, it changes tests that existed: {', '.join(changed)}")
     if crew.errors and crew.merged and not verdict.findings:
@@ -80,7 +81,7 @@ def _faults(crew: Crew, verdict: Verdict) -> Reasons:
     for each in verdict.results:
         command, before = each.check.command, crew.job.baseline.was(each.check)
         if each.state == before == "red":
-            faults[command] = _still_red(each, crew.job.baseline.results[command])
+            faults[command] = _still_red(each, crew.job.baseline.news(each))
         elif each.state == "red":
             faults[command] = Shortfall(f"`{command}` fails.\n{each.output[-1500:]}")
         elif each.state == "empty" and verdict.most_passed.get(command):
@@ -92,15 +93,11 @@ def _faults(crew: Crew, verdict: Verdict) -> Reasons:
     return faults
 
 
-def _still_red(now: Result, before: Result) -> Shortfall:
-    command, kind = now.check.command, now.check.kind
-    if new := now.news_since(before):
-        shown = "\n".join(new[:15])
-        return Shortfall(f"`{command}` failed before the work too, but these lines of its output are new:\n{shown}")
-    return Shortfall(
-        f'`{command}` fails as it did before the work. To go without it, set `{kind} = ""` under [build] in '
-        f"segue.toml, and resume.\n{now.output[-1500:]}"
-    )
+def _still_red(now: Result, new: list[str]) -> Shortfall:
+    said = "failed before the work too, but these lines of its output are new" if new else "fails as it did before"
+    way_on = f'To go without it, set `{now.check.kind} = ""` under [build] in segue.toml, and resume with --yes.'
+    lines = new[:15] or now.output.split("\n")[-15:]
+    return Shortfall("\n".join([f"`{now.check.command}` {said}. {way_on}", *lines]))
 
 
 def _doubts(crew: Crew, verdict: Verdict) -> Reasons:

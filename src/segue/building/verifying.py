@@ -30,6 +30,7 @@ class Verdict:
     files: dict[str, str] = field(default_factory=dict)
     results: list[checks.Result] = field(default_factory=list)
     missing: list[Check] = field(default_factory=list)
+    turned_off: list[str] = field(default_factory=list)
     most_passed: dict[str, int] = field(default_factory=dict)
     """For each command, the most tests that have passed at an earlier point."""
     findings: list[Finding] = field(default_factory=list)
@@ -55,7 +56,7 @@ def verify_work(crew: Crew) -> Verdict:
             if crew.errors:  # It is incomplete whatever a review says, and a retry would need another.
                 break
             _review(crew, verdict, round)
-        broken = [each for each in verdict.results if each.state == "red" and baseline.was(each.check) != "red"]
+        broken = baseline.broken(verdict.results)
         is_deadlock = any(each.status == "disputed" for each in crew.outcomes.values())  # A person must settle that.
         if round == crew.job.settings.repairs or is_deadlock or not (verdict.serious or broken):
             break
@@ -72,6 +73,7 @@ def _check(crew: Crew, verdict: Verdict) -> None:
     verdict.count(verdict.results)
     verdict.results = checks.run([*survey.checks, *(Check("test", each) for each in sorted(of_tasks))])
     verdict.missing = survey.missing
+    verdict.turned_off = sorted({*survey.configured} - {each.kind for each in survey.checks})
     listing = sh(["git", "diff", "--numstat", "--no-renames", "-z", crew.job.base], readonly=True, name="list changes")
     rows = re.findall(r"([\d-]+)\t([\d-]+)\t([^\0]*)\0", listing.stdout)
     verdict.files = {name: "binary" if added == "-" else f"+{added} -{removed}" for added, removed, name in rows}

@@ -77,12 +77,13 @@ class Output:
             raise SegueError(_unwritten("stdout", events.error, attempt, "logs", "--json"))
 
     def _remember_report(self, attempt: Attempt) -> None:
-        """`-o` holds until the run completes. It is not for a copy of the run, which would write over this one's."""
-        earlier = attempt.setup.pop("report", {}).get(attempt.run.id)
+        """`-o` holds until the run completes. After that, the file may hold a person's edits."""
+        earlier = attempt.setup.pop("report", None)
         if earlier and not (self.report or attempt.dry_run) and attempt.run.status != "completed":
             self.report = Path(earlier)
+            attempt.options.outputs.append(earlier)
         if self.report:
-            attempt.setup["report"] = {attempt.run.id: str(self.report)}
+            attempt.setup["report"] = str(self.report)
 
     def _print_result(self, attempt: Attempt, result: object) -> None:
         if result is None or self.as_json:

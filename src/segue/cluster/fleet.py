@@ -64,7 +64,7 @@ class Fleet:
                 if live.work.once is not None:  # As after a timeout, a resume asks whether it happened.
                     raise TimedOut(f"{error} It is not known whether `{live.name}` happened.") from None
                 if not tries_left:
-                    raise WorkerFailed(f"{error} That was its third try.") from None
+                    raise WorkerFailed(f"{error} It has had all its tries.") from None
         raise AssertionError
 
     def has_in_hand(self, live: Live) -> bool:

@@ -68,8 +68,9 @@ class Secrets:
         return {name: self._tag(value, 12) for name, value in sorted(variables.items())}
 
     def hide(self, text: str) -> str:
-        for value, placeholder in self._placeholders.items():
-            text = text.replace(value, placeholder)
+        for value in self._placeholders:
+            if value in text:  # In one pass, as a placeholder may itself hold another secret, such as "secret".
+                return re.sub("|".join(map(re.escape, self._placeholders)), lambda at: self._placeholders[at[0]], text)
         return text
 
     def safe_cut(self, text: str) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import enum
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -20,12 +21,15 @@ def remember() -> Callable[[], None]:
     found = [value for each in names for value in each.values()]
     while found:
         value = found.pop()
+        if id(value) in contents:
+            continue
         if isinstance(value, _CONTAINERS):
-            if id(value) not in contents:
-                contents[id(value)] = value, dict(value) if isinstance(value, dict) else list(value)
-                found += value.values() if isinstance(value, dict) else value
+            contents[id(value)] = value, dict(value) if isinstance(value, dict) else list(value)
+            found += value.values() if isinstance(value, dict) else value
         elif isinstance(value, tuple):
             found += value
+        elif isinstance(value, type) and file_of(value) and not issubclass(value, enum.Enum):
+            found += [each for name, each in vars(value).items() if isinstance(each, _CONTAINERS) and name[0] != "_"]
         elif type(value).__module__ != "builtins" and not is_code(value) and file_of(type(value)):
             found.append(getattr(value, "__dict__", None))
 

@@ -76,8 +76,8 @@ class Verification:
         return paragraphs(
             f"{self.verdict.capitalize()}: {self.claim}",
             count,
-            *(f"## {'Holds' if vote.holds else 'Fails'} on {vote.lens}\n\n{vote.reason}" for vote in self.votes),
-            *(f"## No vote\n\n{error}" for error in self.errors),
+            *(f"## {_name(v.lens)}: {'it holds' if v.holds else 'refuted'}\n\n{v.reason}" for v in self.votes),
+            *(f"## {_name(error)}: no vote, as the voter failed" for error in self.errors),
         )
 
 
@@ -109,7 +109,7 @@ def verify(
         return Vote(panel[number], ballot.holds, ballot.reason)
 
     def seat(number: int) -> Labelled:
-        return Labelled(panel[number].partition(":")[0], claim)
+        return Labelled(_name(panel[number]), claim)
 
     with span("verify", claim):
         outcomes = parallel(sceptic, range(len(panel)), errors="collect", key=seat)
@@ -120,6 +120,10 @@ def verify(
         verdict: Verdict = "upheld" if survived >= needed else "undecided" if could_hold else "refuted"
         annotate(passed=survived >= needed, outcome=f"{verdict}: {survived} of {len(panel)} for it, {needed} needed")
     return Verification(claim, verdict, survived, len(panel), needed, votes, errors)
+
+
+def _name(lens: str) -> str:
+    return lens.partition(":")[0]
 
 
 def votes_needed(threshold: float | None, total: int) -> int:

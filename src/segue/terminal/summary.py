@@ -200,6 +200,8 @@ def _commands(done: Event, shown: bool) -> list[tuple[str, ...]]:
             return [("See every step", "show")]  # No step failed, so there is none to try again.
         case "partial":
             return [("Try the failed items again", "resume", "--retry-failed")]
+        case "failed" if done.get("exit_code") and done.get("failures"):
+            return [("Try the failed items again", "resume", "--retry-failed")]
         case "failed" if done.get("exit_code"):
             return [("See every step", "show")]
         case "failed":

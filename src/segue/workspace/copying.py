@@ -123,6 +123,7 @@ def _add(journal: Journal, id: str, header: Mapping[str, Any], rows: Iterable[li
     places = {header["project"]: project, header["worktrees"]: str(home.worktree_folder(journal.folder, id))}
     moved = Aliases({old: json.dumps(new)[1:-1] for old, new in places.items()}).apply
     setup = json.loads(moved(json.dumps(header["setup"]))) | {"copied_at": header["last_seq"]}
+    setup.pop("report", None)  # It would write over the original's.
 
     def carried(row: list[Any]) -> list[Any]:
         body, has_checksum = moved(row[10]), row[2].endswith("_done") and row[8]

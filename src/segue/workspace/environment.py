@@ -11,7 +11,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 _PROGRAMS = "Scripts" if sys.platform == "win32" else "bin"
@@ -45,7 +45,6 @@ def redirected(
     return changed
 
 
-@functools.cache
 def _editable_roots(checkout: Path, prefix: str, path: str, active: str | None) -> list[str]:
     """The folders that the likely Python environments add to the import path."""
     pythons = filter(None, (shutil.which(name, path=path) for name in ("python", "python3", "pytest")))
@@ -58,12 +57,14 @@ def _editable_roots(checkout: Path, prefix: str, path: str, active: str | None) 
     ]
     patterns = ("lib/python*/site-packages", "Lib/site-packages")
     folders = {each for home in filter(None, homes) for pattern in patterns for each in Path(home).glob(pattern)}
-    return sorted({root for folder in folders for root in _roots_in(folder)})
+    return sorted({root for folder in folders for root in _roots_in(folder, folder.stat().st_mtime_ns)})
 
 
-def _roots_in(packages: Path) -> Iterator[str]:
-    for file in packages.glob("*.pth"):
-        yield from file.read_text(errors="replace").splitlines()
+@functools.cache
+def _roots_in(packages: Path, changed_at: int) -> list[str]:
+    """`changed_at` is for the cache, as a flow may install something on its way."""
+    roots = [line for file in packages.glob("*.pth") for line in file.read_text(errors="replace").splitlines()]
     for finder in packages.glob("__editable__*finder.py"):  # Setuptools maps each package to its folder.
         mapping = re.search(r"^MAPPING\b.*", finder.read_text(errors="replace"), re.MULTILINE)
-        yield from map(os.path.dirname, re.findall(r": '([^']+)'", mapping[0] if mapping else ""))
+        roots += map(os.path.dirname, re.findall(r": '([^']+)'", mapping[0] if mapping else ""))
+    return roots

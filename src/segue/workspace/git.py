@@ -122,8 +122,8 @@ class Repository:
         if _NO_SPACE.search(done.stderr):
             return True
         # Git does not always pass the cause on.
-        disks = (folder, self.common, tempfile.gettempdir()) if done.stderr else ()
-        return any(shutil.disk_usage(each).free < _LAST_BYTES for each in disks if os.path.isdir(each))
+        disks = (folder, self.common, Path(tempfile.gettempdir())) if done.stderr else ()
+        return any(map(is_full, disks))
 
     @functools.cached_property
     def config(self) -> dict[str, str]:
@@ -204,6 +204,11 @@ class Repository:
         return self.git(
             "commit-tree", "--no-gpg-sign", tree, *(("-p", parent) if parent else ()), input=message, env=env
         )
+
+
+def is_full(folder: Path) -> bool:
+    """A read-only image has no free space either, but nothing was to be written there."""
+    return os.access(folder, os.W_OK) and shutil.disk_usage(folder).free < _LAST_BYTES
 
 
 def split(output: str) -> list[str]:

@@ -23,6 +23,8 @@ from segue.workspace.site import Site
 Fix = Callable[[str], object] | Command | None
 
 _MARKERS = re.compile(rb"^<{7,} ", re.MULTILINE)
+_ALONE = "On your work, as it is in your directory,"
+_MERGED = "Your work was merged with what has landed meanwhile, which is now in your directory too, and"
 _PROMPTS = {
     "conflict": """\
 Resolve the merge conflicts in: {paths}
@@ -32,7 +34,7 @@ the file or it is binary, the markers say how to get each version: put one in it
 Do not use git to merge.""",
     "red": """\
 Make this check pass on the merged result: {gate}
-Your work was merged with what has landed meanwhile, which is now in your directory too, and the check exited with
+{where} the check exited with
 code {code}.{before} Find the cause and fix it. Do not weaken, skip or delete the check.
 
 <output>
@@ -64,7 +66,7 @@ def merge(branch: Branch, source: Site, target: Site, gate: Gate | None, fix: Fi
         while True:
             tries = 0 if fix is None else attempts
             for fixes in range(tries + 1):
-                outcome, detail = perform(_Try(source, target, gate, message, fixes < tries), branch)
+                outcome, detail = perform(_Try(source, target, gate, message, fixes, tries), branch)
                 if outcome == "landed":
                     return
                 if outcome not in _PROMPTS or fixes == tries:
@@ -83,9 +85,9 @@ def merge(branch: Branch, source: Site, target: Site, gate: Gate | None, fix: Fi
 class _Try(Work):
     """One pass through the queue. Its result is a verdict's outcome and detail."""
 
-    def __init__(self, source: Site, target: Site, gate: Gate | None, message: str, fixing: bool) -> None:
+    def __init__(self, source: Site, target: Site, gate: Gate | None, message: str, fixes: int, most: int) -> None:
         self._source, self._target, self._gate, self._message = source, target, gate, message
-        self.name, self._fixing = f"merge {source.past.label}", fixing
+        self.name, self._fixing, self._is_first = f"merge {source.past.label}", fixes < most, not fixes
         inputs = {"gate": gate and gate.command, "protect": source.protect}
         self.inputs = dumps(inputs | ({"message": message} if target.past.is_worktree else {}))
 
@@ -103,7 +105,7 @@ class _Try(Work):
         earlier = [change for change in source.tracker.ledger.by_step.get(live.id, ()) if not change.dropped]
         if any(change.kind == "merge" for change in earlier):  # The crash came between landing and saying so.
             return Verdict("landed")
-        request = Request(live, source, self._gate, self._message)
+        request = Request(live, source, self._gate, self._message, self._fixing and self._is_first)
         with queue.waiting(request):
             with source.lock:
                 if own := [change for change in earlier if change.site == source.past.id]:
@@ -118,6 +120,9 @@ class _Try(Work):
             return verdict
         if verdict.outcome == "already red" and self._gate and display(self._gate.command) in source.seen_red:
             verdict = verdict._replace(outcome="red")  # The flow knew. Turning it green is the task.
+        if verdict.outcome == "red" and verdict.is_own:
+            # A fix that has seen nobody else's files stands, whatever becomes of theirs. A second one gets them.
+            return verdict._replace(detail=verdict.detail | {"own": True})
         if verdict.outcome == "conflict":
             verdict = self._marked(verdict, work)
         self._hand_back(live, verdict, work)
@@ -189,8 +194,9 @@ class _Try(Work):
 def _prompt(outcome: str, detail: Any, gate: Gate | None) -> str:
     if outcome == "red" and gate:
         before = " It fails without your work too." if detail["red before"] else ""
+        where = _ALONE if detail.get("own") else _MERGED
         return _PROMPTS["red"].format(
-            gate=display(gate.command), code=detail["code"], output=detail["output"], before=before
+            gate=display(gate.command), where=where, code=detail["code"], output=detail["output"], before=before
         )
     return _PROMPTS[outcome].format(patch=detail, paths=", ".join(detail) if outcome == "conflict" else "")
 

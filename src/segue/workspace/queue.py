@@ -43,6 +43,8 @@ class Verdict(NamedTuple):
     target: str = ""
     merged: str = ""
     """The target's files at the time, and those with this work applied."""
+    is_own: bool = False
+    """The gate fails in just the same way on this work alone."""
 
 
 @dataclass(eq=False)
@@ -51,6 +53,7 @@ class Request:
     source: Site
     gate: Gate | None
     message: str
+    may_fix_alone: bool
     arrived: float = field(default_factory=time.monotonic)
     work: str = ""
     """Empty until the source's snapshot is taken."""
@@ -199,10 +202,11 @@ class MergeQueue:
             self._try(leader, batch[: len(batch) // 2])
             self._try(leader, batch[len(batch) // 2 :])
         elif gate:
-            baseline = self.test(leader.live, gate, target)
-            same = not baseline and _NOISE.sub("", baseline.tail(10**6)) == _NOISE.sub("", result.tail(10**6))
+            [request], baseline = batch, self.test(leader.live, gate, target)
+            outcome = "already red" if _fails_as(baseline, result) else "red"
+            is_own = request.may_fix_alone and _fails_as(self.test(leader.live, gate, request.work), result)
             detail = {"code": result.code, "output": result.tail(20_000), "red before": not baseline}
-            batch[0].verdict = Verdict("already red" if same else "red", detail, target, merged)
+            request.verdict = Verdict(outcome, detail, target, merged, is_own)
 
     def _stack(self, target: str, batch: list[Request]) -> list[tuple[Request, str, str]]:
         """Apply each on the last. One that conflicts with another that has not landed waits for the next round."""
@@ -261,6 +265,10 @@ class MergeQueue:
 
 class _Decided(Exception):
     """Another merge led, and settled this one."""
+
+
+def _fails_as(one: Completed, other: Completed) -> bool:
+    return not one and _NOISE.sub("", one.tail(10**6)) == _NOISE.sub("", other.tail(10**6))
 
 
 def _recorded(request: Request) -> Any:

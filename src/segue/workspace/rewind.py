@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -100,29 +99,12 @@ class Rewind:
             record = self._current().get(change.step)
             if record is None or record.mode == "once":
                 continue
-            if change.kind == "failed" and self._was_its_own_fault(change, record, touched):
-                continue
             if change.kind != "merge" or any(map(change.overlaps, doomed)):
                 yield change.step
             elif not touched.isdisjoint(trees.paths_of(repo, [change])):
                 without = trees.undo(repo, change.before, [each for each in doomed if each.end < change.start])[0]
                 if repo.apply(without, change.before, change.after or change.before)[1]:
                     yield change.step
-
-    def _was_its_own_fault(self, failure: Change, record: Record, touched: set[str]) -> bool:
-        """Whether a merge failed, was fixed and landed with no sign that the `touched` files had a part in it.
-
-        Its fix is paid for, so it stays. The gate of the try that landed runs again, and has the last word.
-        """
-        ledger, sites = self._tracker.ledger, self._tracker.sites
-        # With no new HEAD, the worktree has a branch, whose commits now hold the doomed work.
-        handed_back = next((each for each in ledger.by_step[failure.step] if each.merged and each.head), None)
-        if not handed_back or any(posixpath.basename(path) in record.body for path in touched):
-            return False
-        source = sites[handed_back.site]
-        last = next(each for each in reversed(source.past.changes) if not each.dropped and each.kind != "read")
-        landed = [each for each in ledger.by_step[last.step] if each.kind == "merge" and each.step not in self._doomed]
-        return bool(landed) and touched.isdisjoint(trees.paths_of(source.repo, landed))
 
     def _undo(self, site: Site) -> tuple[str, str, list[str]]:
         present = site.present()

@@ -7,7 +7,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Mapping
-from typing import Self
+from typing import Literal, Self
 
 from segue.core.branch import anywhere, current
 from segue.core.errors import SegueError, UsageError
@@ -19,7 +19,7 @@ from segue.workspace.commands import Command, Completed, Output, StrPath
 from segue.workspace.directory import locate
 from segue.workspace.site import Site
 
-Ready = str | re.Pattern[str] | Callable[[int], object] | bool | None
+Ready = str | re.Pattern[str] | Callable[[int], object] | Literal[False] | None
 _given_out: set[int] = set()
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ from segue.core.work import Live, Work
 from segue.workspace.commands import Command, Completed, StrPath, as_command, as_environment, display, execute, failure
 from segue.workspace.directory import Directory, locate
 from segue.workspace.executor import executor_for
+from segue.workspace.git import is_full
 from segue.workspace.site import Site
 
 
@@ -75,6 +78,8 @@ class _Command(Work):
 
     def run(self, live: Live) -> Completed:
         result = self._result = live.blocking(lambda: self._execute(live, self._directory.during(live)))
+        if not result and is_full(folder := self._directory.during(live)):  # Not its own failure, to replay.
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
         if self._check and not result:
             raise failure(live.name, result)
         return result

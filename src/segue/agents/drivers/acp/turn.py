@@ -105,7 +105,7 @@ class AcpTurn(Turn):
         if self._messages and not self._reported.tokens and is_limit_notice(self._messages[-1]):
             raise limit_reached(title, self._messages[-1])
         if cause := self._meter.cut_off:
-            raise AgentError(f"{title} did not finish the turn: {cause}. Resume the run to try again.")
+            raise AgentError(f"{title} did not finish the turn: {cause}. It may work on another try.")
         return Answer(self._messages, self._meter.model or self._model)
 
     # Prompts

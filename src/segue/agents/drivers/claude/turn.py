@@ -103,7 +103,7 @@ class ClaudeTurn(Turn):
             raise limit_reached(CLAUDE.title, said, self._resets_at)
         if failed or (free and not last):
             cause = said or "it gave no reason"
-            raise AgentError(f"Claude Code did not finish the turn: {cause}\nResume the run to try again.")
+            raise AgentError(f"Claude Code did not finish the turn: {cause}\nIt may work on another try.")
         if why := _CUT_SHORT.get(str(result.get("stop_reason"))):
             raise AgentError(f"Claude Code did not finish the turn: {why}.")
         messages = list(self._messages.values())

@@ -127,7 +127,7 @@ class CodexTurn(Turn):
         if self._outcome.get("status") != "completed":
             raise wire.failure(self._outcome.get("error") or {}, self._server.resets_at)
         if self._unfinished:
-            raise AgentError("Codex ended the turn in the middle of a message. Resume the run to try again.")
+            raise AgentError("Codex ended the turn in the middle of a message. It may work on another try.")
         if self._messages and not self._used.tokens and is_limit_notice(self._messages[-1]):
             raise limit_reached(wire.CODEX.title, self._messages[-1], self._server.resets_at)
         return Answer(self._messages + [text for text in self._parts if text != self._messages[-1]], self._model)

@@ -127,4 +127,4 @@ def failure(error: Json, resets_at: float | None) -> AgentError:
     if status == 429 or kind in _LIMITS:
         return limit_reached(CODEX.title, said, resets_at)
     cause = said or "it gave no reason"
-    return AgentError(f"Codex did not finish the turn: {cause}\nResume the run to try again.")
+    return AgentError(f"Codex did not finish the turn: {cause}\nIt may work on another try.")
