@@ -1,7 +1,5 @@
 """The core's limits, from just below and just above, under a cap on time and memory."""
 
-import os
-
 import pytest
 from faults.scale import LONG
 from support import posix_only, scripted
@@ -52,17 +50,22 @@ LIMITS = [
 ]
 
 
+# A process starts with its parent's peak of memory, so the test runner must not be the parent.
+MEASURE = """
+import resource, subprocess, sys
+resource.setrlimit(resource.RLIMIT_CPU, (600, 600))
+code = subprocess.call([sys.executable, "-P", "-m", "segue", *sys.argv[1:]], stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+sys.exit(code)
+"""
+
+
 def capped(project, gigabytes, *args):
     """Returns the exit code, and what it said."""
-    import resource
-
-    with open(project.root / "said", "w") as said:
-        process = project.start(
-            *args, "-q", stderr=said, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_CPU, (600, 600))
-        )
-    _, status, usage = os.wait4(process.pid, 0)
-    assert usage.ru_maxrss < gigabytes * 1e6
-    return os.waitstatus_to_exitcode(status), " ".join((project.root / "said").read_text().split())
+    process = project.start(*args, "-q", program=("-c", MEASURE))
+    peak, said = process.communicate()
+    assert int(peak) < gigabytes * 1e9
+    return process.returncode, " ".join(said.split())
 
 
 @pytest.mark.parametrize(("body", "below", "above", "refusal", "gigabytes"), LIMITS)
