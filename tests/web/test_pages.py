@@ -54,7 +54,7 @@ def status(page):
 
 def test_empty_and_error_states_say_what_to_do(dashboard, page, project):
     page.goto(dashboard.url.partition("?")[0])
-    expect(page.locator(".problem")).to_contain_text("Open the one that segue ui prints")
+    expect(page.locator(".problem")).to_contain_text("Open the address that segue ui prints")
     page.goto(dashboard.url + "#/runs/nope")
     expect(page.locator(".problem")).to_contain_text("There is no run 'nope'")
     page.get_by_role("link", name="See all runs").click()
@@ -217,6 +217,28 @@ def test_after_a_break_nothing_is_lost_or_doubled_and_the_agent_can_be_told(dash
     button(page, "Send").click()
     expect(status(page)).to_have_text("Completed")
     assert running.wait() == 0 and "That will do" in project.state()["result"]
+
+
+def test_a_page_outlasts_a_restart_and_nothing_that_it_sends_or_stores_does(dashboard, page):
+    sent = []
+    page.on("request", lambda request: sent.append(f"{request.url} {request.headers}"))
+    page.goto(dashboard.url)
+    expect(page.locator(".health")).to_have_text("Live")
+    with dashboard.request("/api/runs") as response:
+        key = response.headers["segue-key"]
+
+    dashboard.kill()
+    expect(page.locator(".health")).to_have_text("Reconnecting")
+    seen = f"{sent} {page.context.storage_state()} {page.evaluate('({...sessionStorage})')}"
+    assert dashboard.token in seen and key not in seen
+    assert dashboard.start().token not in seen
+    expect(page.locator(".health")).to_have_text("Live")
+    page.reload()
+    expect(page.locator(".health")).to_have_text("Live")
+
+    dashboard.kill()
+    dashboard.start("--new-token")
+    expect(page.locator(".health")).to_have_text("No access")
 
 
 def test_a_long_run_by_keyboard_draws_only_what_is_in_sight(dashboard, page, project):

@@ -12,6 +12,7 @@ from web.harness import play
 from segue.core import presence
 from segue.core.journal import Journal
 from segue.web import markdown
+from segue.web.address import Address
 from segue.web.api import Api
 from segue.web.attendance import Attendance
 from segue.web.project import Project
@@ -100,14 +101,21 @@ def test_of_several_answers_the_first_counts_and_the_others_are_told(dashboard, 
 # The address
 
 
-def test_the_address_lasts_until_a_new_token_is_asked_for(dashboard, project):
-    first = dashboard.url
-    assert project.segue("ui").stdout.strip() == first
+def test_an_address_lasts_as_long_as_its_process_and_only_it_gets_the_key(dashboard, project):
+    def key(path="/api/runs", **headers):
+        with dashboard.request(path, **headers) as response:
+            return response.headers["segue-key"]
+
+    first, old = key(), f"Bearer {dashboard.token}"
+    assert project.segue("ui").stdout.strip() == dashboard.url
     assert f"End process {dashboard.process.pid}" in project.segue("ui", "--new-token", expect=2).stderr
     dashboard.kill()
-    assert dashboard.start("--port", 0).token in first
+    dashboard.start()
+    assert key() == first
+    assert key(Authorization=old) is key("/", Authorization=None) is key(Origin="http://other.test") is None
     dashboard.kill()
-    assert dashboard.start("--port", 0, "--new-token").token not in first
+    dashboard.start("--new-token")
+    assert key() not in (first, None)
 
 
 def test_a_port_that_is_taken(dashboard, project):
@@ -120,12 +128,13 @@ def test_a_port_that_is_taken(dashboard, project):
 
 @posix_only
 def test_ui_on_a_run_waits_for_its_answer_and_the_dashboard_outlives_it(dashboard, project):
-    dashboard.kill()  # It leaves the address to use.
+    dashboard.kill()
     project.flow("return ask('Name?')")
     running = project.start("run", "flow.py", "--id", "r", "--ui", "-q")
     line = running.stderr.readline()
     [file] = (project.root / "state").rglob("dashboard.json")
-    dashboard.port, _, pid = json.loads(file.read_text()).values()
+    where = Address(**json.loads(file.read_text()))
+    dashboard.port, dashboard.token, pid = where.port, where.token, where.pid
     try:
         assert line == f"Dashboard: http://127.0.0.1:{dashboard.port}/?token={dashboard.token}#/runs/r\n"
         assert file.stat().st_mode & 0o777 == 0o600

@@ -27,7 +27,7 @@ _STARTING_SECONDS = 30
 
 @click.command()
 @click.option("--port", type=click.IntRange(0, 65535), help="0 for any that is free.  [default: the last one used]")
-@click.option("--new-token", is_flag=True, help="Make the addresses that were printed before useless.")
+@click.option("--new-token", is_flag=True, help="Also shut out the pages that are still open.")
 @click.option("--until-idle", is_flag=True, hidden=True)
 def ui(port: int | None, new_token: bool, until_idle: bool) -> None:
     """Serve this project's dashboard on this machine, and print its address.

@@ -1,8 +1,14 @@
-"""Where a project's dashboard is. Its port and token last, so that open pages find it again after a restart."""
+"""Where a project's dashboard is, and what lets a page in.
+
+While the dashboard is down, any local user can take its port, and see the token that an open page sends. So a token
+lasts only as long as its process. Pages also get a key, which they keep in memory and never send. From it and the next
+process's salt, they work out the next token.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import hmac
 import json
 import os
 import secrets
@@ -23,8 +29,14 @@ _PORTS = range(7300, 7800)
 
 class Address(NamedTuple):
     port: int
-    token: str
     pid: int
+    key: str
+    salt: str
+
+    @property
+    def token(self) -> str:
+        """As api.js has it. With the port in it, an impostor gains nothing by passing on another port's salt."""
+        return hmac.new(self.key.encode(), f"{self.port} {self.salt}".encode(), "sha256").hexdigest()[:32]
 
     def url(self, run_id: str | None = None) -> str:
         return f"http://{HOST}:{self.port}/?token={self.token}" + (f"#/runs/{run_id}" if run_id else "")
@@ -49,8 +61,8 @@ def claim(journal: Journal, port: int | None, new_token: bool) -> Iterator[tuple
                 listener = stack.enter_context(_listen(port, usual))
                 # asyncio does this only for sockets of its own. Without it, each response waits 40 ms.
                 listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                token = saved.token if saved and not new_token else secrets.token_urlsafe(24)
-                address = Address(listener.getsockname()[1], token, os.getpid())
+                key = saved.key if saved and not new_token else secrets.token_hex()
+                address = Address(listener.getsockname()[1], os.getpid(), key, secrets.token_hex(16))
                 _save(project, address)
                 stack.enter_context(_lock(project, "serving").taken())
         yield address, listener

@@ -8,6 +8,8 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from segue.web.address import Address
+
 LARGEST_REQUEST = 1_000_000
 NOTHING_ELSE = (
     "default-src 'none'; img-src data:; base-uri 'none'; form-action 'none'; "
@@ -30,19 +32,23 @@ def refusal(status: int, message: str, code: str) -> JSONResponse:
 
 
 class Safety:
-    def __init__(self, app: ASGIApp, port: int, token: str) -> None:
-        self._app, self._credentials = app, f"Bearer {token}".encode()
-        self._hosts = (f"127.0.0.1:{port}", f"localhost:{port}")
+    def __init__(self, app: ASGIApp, address: Address) -> None:
+        self._app, self._address, self._credentials = app, address, f"Bearer {address.token}".encode()
+        self._hosts = (f"127.0.0.1:{address.port}", f"localhost:{address.port}")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_api = scope["path"].startswith("/api/")
+        objection = self._objection(Headers(scope=scope), is_api)
+        added = _HEADERS | {"cache-control": "no-store" if is_api else "no-cache"}
+        if is_api:
+            added |= {"segue-salt": self._address.salt} if objection else {"segue-key": self._address.key}
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS | {"cache-control": "no-store" if is_api else "no-cache"})
+                MutableHeaders(scope=message).update(added)
             await send(message)
 
-        await (self._objection(Headers(scope=scope), is_api) or self._app)(scope, receive, send_with_headers)
+        await (objection or self._app)(scope, receive, send_with_headers)
 
     def _objection(self, headers: Headers, is_api: bool) -> JSONResponse | None:
         # Another site can point a name of its own at this machine, but it cannot choose these two headers.
@@ -51,9 +57,7 @@ class Safety:
         if headers.get("origin", f"http://{host}") != f"http://{host}":
             return refusal(403, "The dashboard answers only its own pages.", "origin")
         if is_api and not hmac.compare_digest(headers.get("authorization", "").encode(), self._credentials):
-            return refusal(
-                401, "This address lacks the dashboard's token. Open the one that `segue ui` prints.", "token"
-            )
+            return refusal(401, "The token is missing or old. Open the address that `segue ui` prints.", "token")
         if "transfer-encoding" in headers:
             return refusal(411, "A request must state its length.", "too_large")
         if int(headers.get("content-length", 0)) > LARGEST_REQUEST:

@@ -40,7 +40,7 @@ class Server(uvicorn.Server):
         )
         super().__init__(
             uvicorn.Config(
-                Safety(app, address.port, address.token),
+                Safety(app, address),
                 lifespan="off",
                 ws="none",
                 log_level="error",

@@ -2,13 +2,22 @@
 
 export const live = true;
 
-const token = new URLSearchParams(location.search).get("token") ?? "";
-const headers = { Authorization: `Bearer ${encodeURIComponent(token)}` };
+let token = new URLSearchParams(location.search).get("token") ?? "";
+let key = null; // For the token after a restart. It must never be sent or stored: see address.py.
 
 /** Throws an error with the server's `code` if it refuses, and with the code `offline` if it cannot be reached. */
 export async function request(path, query = {}, options = {}) {
   const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
-  const response = await fetch(`/api/${path}?${new URLSearchParams(given)}`, { headers, ...options }).catch(offline);
+  const send = () => {
+    const headers = { Authorization: `Bearer ${encodeURIComponent(token)}` };
+    return fetch(`/api/${path}?${new URLSearchParams(given)}`, { headers, ...options }).catch(offline);
+  };
+  let response = await send();
+  if (response.status === 401 && key) {
+    await renewToken(response.headers.get("segue-salt"));
+    response = await send();
+  }
+  key ??= response.headers.get("segue-key");
   if (response.ok) return response;
   const unexplained = { error: `The server answered ${response.status}. Its terminal may say why.`, code: "server" };
   const { error, code } = await response.json().catch(() => unexplained);
@@ -21,6 +30,15 @@ export async function get(path, query) {
 
 export async function post(path, body = {}) {
   return (await request(path, {}, { method: "POST", body: JSON.stringify(body) })).json().catch(offline);
+}
+
+async function renewToken(salt) {
+  const bytes = (text) => new TextEncoder().encode(text);
+  const signer = await crypto.subtle.importKey("raw", bytes(key), { name: "HMAC", hash: "SHA-256" }, false, ["sign"]);
+  const signed = await crypto.subtle.sign("HMAC", signer, bytes(`${location.port || 80} ${salt}`));
+  const next = Array.from(new Uint8Array(signed, 0, 16), (byte) => byte.toString(16).padStart(2, "0")).join("");
+  if (next !== token) history.replaceState(history.state, "", `?token=${next}${location.hash}`); // For a reload.
+  token = next;
 }
 
 function offline() {
