@@ -46,9 +46,11 @@ from segue.core.values import for_display as as_json
 from segue.core.work import Minor
 from segue.flows import BaseFlow
 from segue.loading import find_flow, import_file
+from segue.workspace.fingerprint import fingerprint
+from segue.workspace.hints import left_behind
 from segue.workspace.merging import MergeRequest
 from segue.workspace.patterns import matcher
-from segue.workspace.protection import fingerprint, left_behind, protected_changes
+from segue.workspace.protection import protected_changes
 from segue.workspace.tracker import without_snapshots
 
 __all__ = [

@@ -8,7 +8,6 @@ import hashlib
 import os
 import re
 import shutil
-import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -154,10 +153,8 @@ class Benches:
         with self._lock:
             if url not in self._pools:
                 root = self._home / "repositories" / hashlib.blake2b(url.encode(), digest_size=8).hexdigest()
-                hashes = "sha256" if id_size == 64 else "sha1"
-                subprocess.run(["git", "init", "--quiet", f"--object-format={hashes}", root], check=True)
                 (self._home / "worktrees").mkdir(exist_ok=True)
-                self._pools[url] = pool.Pool(Repository(root), self._home / "worktrees")
+                self._pools[url] = pool.Pool(Repository.create(root, id_size), self._home / "worktrees")
             return self._pools[url]
 
 

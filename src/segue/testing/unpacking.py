@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import os
-import subprocess
 import zipfile
 from pathlib import Path
 
@@ -37,12 +35,7 @@ def unpack(export: Path, journal: Journal, project: Path) -> RunRow:
 
 
 def _repository(project: Path, tree: str, pack: bytes) -> Repository:
-    hashing = "--object-format=" + ("sha1" if len(tree) == 40 else "sha256")
-    command = ["git", "init", "-q", "--template=", "--initial-branch=segue-replay", hashing]
-    # In a git hook, GIT_DIR would point this at the user's repository.
-    environ = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    subprocess.run(command, cwd=project, env=environ, check=True)
-    repo = Repository(project)
+    repo = Repository.create(project, len(tree))
     repo.run("index-pack", "--stdin", input=pack)
     objects = repo.git("cat-file", "--batch-all-objects", "--batch-check=%(objecttype) %(objectname)").splitlines()
     commits = [line.removeprefix("commit ") for line in objects if line.startswith("commit ")]

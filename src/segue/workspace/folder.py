@@ -19,6 +19,7 @@ from segue.workspace.git import GITLINK, GitError, Repository, index_info, split
 
 MAX_UNTRACKED_BYTES = 2_000_000_000
 _LITTER = "__pycache__/\n*.pyc\n.DS_Store\n"
+_TOOLS = ("__pycache__", "_cache", ".pyc", ".DS_Store", ".idea", ".vscode", ".hypothesis")
 """Never work, and a test run leaves it even where nobody has thought to ignore it."""
 _GIT_ADD = ("add", "--all", "--ignore-errors")
 
@@ -264,6 +265,11 @@ def ignored(repo: Repository, root: Path) -> list[str]:
     listed = split(repo.git("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", cwd=root))
     folders = {each for each in listed if each.endswith("/")}
     return [each for each in listed if not any(f"{above.as_posix()}/" in folders for above in Path(each).parents)]
+
+
+def ignored_but_for_tools(repo: Repository, root: Path) -> list[str]:
+    """Without caches and editors' settings."""
+    return [each for each in ignored(repo, root) if not each.rstrip("/").endswith(_TOOLS)]
 
 
 def _is_litter(path: str) -> bool:

@@ -55,12 +55,16 @@ class DiskFull(GitError):
     errno = errno.ENOSPC
 
 
+def _placeless() -> dict[str, str]:
+    """In a git hook, GIT_DIR would point every command at the hook's repository."""
+    return {name: value for name, value in os.environ.items() if not _LOCATION.fullmatch(name)}
+
+
 class Repository:
     def __init__(self, folder: Path, lock: int | None = None) -> None:
         """The repository around a folder. Each git holds `lock`, so that none overlaps the run's next owner."""
         self._held = (lock,) if lock is not None and sys.platform != "win32" else ()
-        self.environ = {name: value for name, value in os.environ.items() if not _LOCATION.fullmatch(name)}
-        self.environ |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LANGUAGE": "en"}
+        self.environ = _placeless() | {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LANGUAGE": "en"}
         self.command = ["git", *(word for pair in _SETTINGS.items() for word in ("-c", "=".join(pair)))]
         self.root = self.common = folder
         _check_version(self.environ.get("PATH"))
@@ -69,6 +73,14 @@ class Repository:
         self.changes = functools.lru_cache(1024)(self._changes)
         self.tree_of = functools.lru_cache(1024)(self._tree_of)
         self.scaffold = functools.lru_cache(1024)(self._scaffold_commit)
+
+    @classmethod
+    def create(cls, folder: Path, id_size: int) -> Repository:
+        """An empty one, for objects whose ids have so many digits."""
+        hashing = f"--object-format={'sha256' if id_size == 64 else 'sha1'}"
+        command = ["git", "init", "--quiet", "--template=", "--initial-branch=segue-scratch", hashing, str(folder)]
+        subprocess.run(command, env=_placeless(), check=True)
+        return cls(folder)
 
     def run(
         self,

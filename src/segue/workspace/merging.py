@@ -12,7 +12,7 @@ from segue.core.narration import Group, log
 from segue.core.steps import give_up, perform
 from segue.core.values import Text, dumps
 from segue.core.work import Live, Work
-from segue.workspace import protection
+from segue.workspace import hints, protection
 from segue.workspace.commands import Command, Completed, display
 from segue.workspace.git import Entry, GitError
 from segue.workspace.queue import Gate, Request, Verdict, queue_of
@@ -207,7 +207,7 @@ def _explanation(source: Site, outcome: str, detail: Any, gate: Gate | None) -> 
         return f"{start}: it changes protected files: {detail.splitlines()[0]}"
     if outcome in ("red", "already red") and gate:
         check = f"`{display(gate.command)}`"
-        output = Completed(1, detail["output"]).tail() + protection.left_behind()
+        output = Completed(1, detail["output"]).tail() + hints.left_behind()
         if detail["code"] == 127 and detail["red before"]:
             return f"{start}: its gate, {check}, cannot be run. Check its spelling.\n{detail['output'][-500:]}"
         if outcome == "red":

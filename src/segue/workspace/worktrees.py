@@ -15,7 +15,7 @@ from segue.core.steps import perform
 from segue.core.values import dumps
 from segue.core.waits import check_seconds
 from segue.core.work import Live, Reading, Work
-from segue.workspace import keeping, merging, patterns, protection, strays, trees
+from segue.workspace import hints, keeping, merging, patterns, protection, strays, trees
 from segue.workspace.commands import Command, StrPath, as_command
 from segue.workspace.directory import path_of
 from segue.workspace.git import GitError, Repository
@@ -135,7 +135,7 @@ class Worktree:
             site.seen_red = set(outer.seen_red)
             if opening.ran and (self._protect or self._copy):
                 branch.attempt.style.blocking(
-                    lambda: protection.warn_of_typos(branch, site, self._protect, self._copy), None
+                    lambda: hints.warn_of_typos(branch, site, self._protect, self._copy), None
                 )
         strays.watch()
         self._enclosing, branch.site = enclosing, site
