@@ -15,6 +15,7 @@ from segue import AgentError, BuildFailed, Unsupported, Usage, UsageError, build
 from segue.building.detecting import Check
 from segue.building.plan import Plan, Task, problems
 from segue.building.survey import Survey, survey
+from segue.extend import new_complaints
 from segue.testing import Edit, ScriptedAgent, Tries, crash, isolated, serve
 
 pytestmark = posix_only
@@ -215,6 +216,19 @@ def test_what_the_work_adds_to_a_red_check_goes_back_for_repair_and_is_shown(sho
     assert ("TODO new" in repair, "TODO old" in repair) == (True, False)
     shop.put({"segue.toml": "[build]\nlint = ''\n"})
     assert "`lint` is turned off" in go(replies, rewind=True).result.markdown
+
+
+@pytest.mark.parametrize(
+    ("earlier", "output", "new"),
+    [
+        ("a.py:1: F401 os\na.py:2: F401 re\nFound 2 errors.", "a.py:1: F401 re\nFound 1 error.", []),
+        (".F [100%]\nFAILED test_b\n1 failed in 0.1s", "..F [100%]\nFAILED test_b\n1 failed, 2 passed in 2s", []),
+        ("a.py:1: F401 os", "a.py:1: F401 os\na.py:9: F401 os", ["a.py:9: F401 os"]),
+        ("1 problem", "  1:7  error  x is unused\n2 problems", ["  1:7  error  x is unused"]),
+    ],
+)
+def test_totals_and_progress_are_no_complaints(earlier, output, new):
+    assert new_complaints(output, earlier) == new
 
 
 def test_a_check_that_was_red_is_said_first_and_costs_no_repair(shop):

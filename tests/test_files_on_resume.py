@@ -150,8 +150,12 @@ class TestRewind:
 
     @pytest.mark.parametrize(
         ("gate", "mine"),
-        [("! grep -q bad mine", "good\n"), ("! (test -e theirs1 && grep -q bad mine)", "bad\n")],
-        ids=["its own fault", "caused by the retired work"],
+        [
+            ("! grep -q bad mine", "good\n"),
+            ("ls | sed 's/$/ ok/'; echo Ran $(ls | wc -l) tests; ! grep bad mine", "good\n"),
+            ("! (test -e theirs1 && grep -q bad mine)", "bad\n"),
+        ],
+        ids=["its own fault", "beside the others' green tests", "caused by the retired work"],
     )
     def test_a_fix_stands_only_if_the_failure_was_its_own(self, repo, gate, mine):
         repo.flow(
@@ -169,6 +173,21 @@ class TestRewind:
         repo.edit("touch theirs1", "touch theirs2")
         assert "theirs" not in repo.resume("--rewind").stdout
         assert (repo.notes(), repo.read("mine"), repo.read("theirs1")) == ([], mine, None)
+
+    @pytest.mark.parametrize(("alone", "attempts"), [("exit 2", 3), ("echo No module", 3), ("true", 1)])
+    def test_a_fix_gets_the_merged_files_if_it_may_need_them(self, repo, alone, attempts):
+        gate = f"test ! -e mine || {{ test -e theirs || {alone}; grep -q good mine; }}"
+        repo.flow(
+            "parallel(work, ['echo good > theirs', 'touch mine'], limit=1)",
+            f"""
+        def work(line):
+            with worktree() as tree:
+                sh(line)
+                tree.merge(gate={gate!r}, fix="echo fix >> $NOTES; cp theirs mine", attempts={attempts})
+        """,
+        )
+        repo.run()
+        assert (repo.notes(), repo.read("mine")) == (["fix"], "good\n")
 
     def test_the_flow_starts_again_with_its_variables_as_they_were(self, repo):
         more = """

@@ -46,6 +46,7 @@ from segue.core.values import for_display as as_json
 from segue.core.work import Minor
 from segue.flows import BaseFlow
 from segue.loading import find_flow, import_file
+from segue.workspace.complaints import new_complaints
 from segue.workspace.fingerprint import fingerprint
 from segue.workspace.hints import left_behind
 from segue.workspace.merging import MergeRequest
@@ -91,6 +92,7 @@ __all__ = [
     "is_dry_run",
     "left_behind",
     "matcher",
+    "new_complaints",
     "now",
     "project",
     "protected_changes",

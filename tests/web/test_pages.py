@@ -224,6 +224,7 @@ def test_a_page_outlasts_a_restart_and_nothing_that_it_sends_or_stores_does(dash
     page.on("request", lambda request: sent.append(f"{request.url} {request.headers}"))
     page.goto(dashboard.url)
     expect(page.locator(".health")).to_have_text("Live")
+    page.get_by_role("link", name="Notes").click()
     with dashboard.request("/api/runs") as response:
         key = response.headers["segue-key"]
 
@@ -233,6 +234,8 @@ def test_a_page_outlasts_a_restart_and_nothing_that_it_sends_or_stores_does(dash
     assert dashboard.token in seen and key not in seen
     assert dashboard.start().token not in seen
     expect(page.locator(".health")).to_have_text("Live")
+    page.go_back()
+    expect(page).to_have_url(dashboard.url)
     page.reload()
     expect(page.locator(".health")).to_have_text("Live")
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -12,7 +11,7 @@ from segue import TimedOut, log, sh
 from segue.building.detecting import Check
 from segue.building.settings import Settings
 from segue.building.survey import Survey, survey
-from segue.extend import matcher
+from segue.extend import matcher, new_complaints
 
 TIMEOUT = 3600
 State = Literal["green", "red", "empty"]
@@ -31,16 +30,6 @@ class Result:
     """How many tests, where the runner says."""
     whole: str = field(default="", repr=False)
     """All of the output, of which `output` is the end."""
-
-    def news_since(self, earlier: Result) -> list[str]:
-        """The lines of its output that the earlier one lacks. Numbers are left aside, as lines move."""
-        old = Counter(map(_shape, earlier.whole.splitlines()))
-        new = []
-        for line in self.whole.splitlines():
-            old[shape := _shape(line)] -= 1
-            if old[shape] < 0 and re.search("[A-Za-z]", shape):
-                new.append(line)
-        return new
 
 
 def run(checks: Iterable[Check]) -> list[Result]:
@@ -103,7 +92,7 @@ class Baseline:
         return [each for each in red if self.was(each.check) != "red"] + worse
 
     def news(self, result: Result) -> list[str]:
-        return result.news_since(self.results[result.check.command])
+        return new_complaints(result.whole, self.results[result.check.command].whole)
 
     def binding(self, checks: Iterable[Check]) -> list[Check]:
         """Those that a merge must pass."""
@@ -125,10 +114,6 @@ class Baseline:
 
 def _are_one(old: Check, new: Check) -> bool:
     return old.command == new.command or bool(old.file and (old.kind, old.file) == (new.kind, new.file))
-
-
-def _shape(line: str) -> str:
-    return re.sub(r"\d+", "0", " ".join(line.split()))
 
 
 def _count(output: str) -> int | None:

@@ -87,7 +87,8 @@ class _Try(Work):
 
     def __init__(self, source: Site, target: Site, gate: Gate | None, message: str, fixes: int, most: int) -> None:
         self._source, self._target, self._gate, self._message = source, target, gate, message
-        self.name, self._fixing, self._is_first = f"merge {source.past.label}", fixes < most, not fixes
+        self.name, self._fixing = f"merge {source.past.label}", fixes < most
+        self._may_fix_alone = not fixes and most > 1  # A fix that sees the merged files must be left.
         inputs = {"gate": gate and gate.command, "protect": source.protect}
         self.inputs = dumps(inputs | ({"message": message} if target.past.is_worktree else {}))
 
@@ -105,7 +106,7 @@ class _Try(Work):
         earlier = [change for change in source.tracker.ledger.by_step.get(live.id, ()) if not change.dropped]
         if any(change.kind == "merge" for change in earlier):  # The crash came between landing and saying so.
             return Verdict("landed")
-        request = Request(live, source, self._gate, self._message, self._fixing and self._is_first)
+        request = Request(live, source, self._gate, self._message, self._may_fix_alone)
         with queue.waiting(request):
             with source.lock:
                 if own := [change for change in earlier if change.site == source.past.id]:

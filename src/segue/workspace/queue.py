@@ -18,6 +18,7 @@ from segue.core.lock import RunLock
 from segue.core.work import Aside, Effort, Live
 from segue.workspace import patterns, pool
 from segue.workspace.commands import Completed, display, failure, run_within
+from segue.workspace.complaints import new_complaints
 from segue.workspace.environment import redirected
 from segue.workspace.folder import Folder, ignored
 from segue.workspace.ledger import Change
@@ -44,7 +45,7 @@ class Verdict(NamedTuple):
     merged: str = ""
     """The target's files at the time, and those with this work applied."""
     is_own: bool = False
-    """The gate fails in just the same way on this work alone."""
+    """The gate fails in the same way on this work alone."""
 
 
 @dataclass(eq=False)
@@ -204,7 +205,9 @@ class MergeQueue:
         elif gate:
             [request], baseline = batch, self.test(leader.live, gate, target)
             outcome = "already red" if _fails_as(baseline, result) else "red"
-            is_own = request.may_fix_alone and _fails_as(self.test(leader.live, gate, request.work), result)
+            alone = self.test(leader.live, gate, request.work) if request.may_fix_alone else Completed(0)
+            if is_own := outcome == "red" and _explains(alone, result, baseline):
+                result = alone  # Not even the output may show the fixer anybody else's work.
             detail = {"code": result.code, "output": result.tail(20_000), "red before": not baseline}
             request.verdict = Verdict(outcome, detail, target, merged, is_own)
 
@@ -268,7 +271,15 @@ class _Decided(Exception):
 
 
 def _fails_as(one: Completed, other: Completed) -> bool:
-    return not one and _NOISE.sub("", one.tail(10**6)) == _NOISE.sub("", other.tail(10**6))
+    return one.code == other.code and _NOISE.sub("", one.tail(10**6)) == _NOISE.sub("", other.tail(10**6))
+
+
+def _explains(alone: Completed, merged: Completed, target: Completed) -> bool:
+    """Whether the work alone fails as the merged result does. What a green target prints, such as its tests, aside."""
+    own, together, theirs = (each.tail(10**6) for each in (alone, merged, target or Completed(0)))
+    return alone.code == merged.code and not (
+        new_complaints(together, f"{own}\n{theirs}") or new_complaints(own, together)
+    )
 
 
 def _recorded(request: Request) -> Any:

@@ -4,6 +4,7 @@ export const live = true;
 
 let token = new URLSearchParams(location.search).get("token") ?? "";
 let key = null; // For the token after a restart. It must never be sent or stored: see address.py.
+addEventListener("popstate", showToken);
 
 /** Throws an error with the server's `code` if it refuses, and with the code `offline` if it cannot be reached. */
 export async function request(path, query = {}, options = {}) {
@@ -36,9 +37,13 @@ async function renewToken(salt) {
   const bytes = (text) => new TextEncoder().encode(text);
   const signer = await crypto.subtle.importKey("raw", bytes(key), { name: "HMAC", hash: "SHA-256" }, false, ["sign"]);
   const signed = await crypto.subtle.sign("HMAC", signer, bytes(`${location.port || 80} ${salt}`));
-  const next = Array.from(new Uint8Array(signed, 0, 16), (byte) => byte.toString(16).padStart(2, "0")).join("");
-  if (next !== token) history.replaceState(history.state, "", `?token=${next}${location.hash}`); // For a reload.
-  token = next;
+  token = Array.from(new Uint8Array(signed, 0, 16), (byte) => byte.toString(16).padStart(2, "0")).join("");
+  showToken();
+}
+
+/** So that a reload works, also of an earlier entry in the history. */
+function showToken() {
+  if (key) history.replaceState(history.state, "", `?token=${token}${location.hash}`);
 }
 
 function offline() {
