@@ -234,7 +234,9 @@ def test_claude_code_drives_a_run(project):
     def brain(request):
         if not any("Run it" in text for _, text in request.history):
             return {"text": "It is"}  # For the run's own Claude Code.
-        results = [json.loads(text) for role, text in request.history if role == "result"]
+        if "mcp__segue__run_workflow" not in request.tools:  # On a busy machine, its turn begins before ours is up.
+            return {"tool": "WaitForMcpServers", "args": {}}
+        results = [json.loads(text) for role, text in request.history if role == "result" and text.startswith("{")]
         if not results:
             return {"tool": "run_workflow", "args": {"file": "flow.py"}}
         run = results[-1]
