@@ -189,6 +189,27 @@ class TestRewind:
         repo.run()
         assert (repo.notes(), repo.read("mine")) == (["fix"], "good\n")
 
+    @pytest.mark.parametrize("then", ["pass", "parallel(sh, ['touch more'])"])
+    def test_a_reading_step_that_was_added_ahead_of_a_merge_does_not_fall_with_it(self, repo, then):
+        repo.flow(
+            "parallel(work, ['one', 'two'], limit=1)",
+            f"""
+        def work(name):
+            with worktree() as tree:
+                sh(f"echo {{name}} > shared")
+                # Added here
+                {then}
+                tree.merge(fix="echo both > shared")
+        """,
+        )
+        repo.run()
+        repo.edit("# Added here", 'sh(f"echo {name} >> $NOTES", readonly=True)')
+        repo.resume()
+        assert repo.notes() == ["one", "two"]
+        repo.edit("'one', 'two'", "'two'")
+        repo.resume("--rewind")
+        assert (repo.notes(), repo.read("shared")) == ([], "two\n")
+
     def test_the_flow_starts_again_with_its_variables_as_they_were(self, repo):
         more = """
             class Tally:

@@ -43,6 +43,10 @@ class Record:
         self.usage = NO_USAGE
 
     @property
+    def place(self) -> str:
+        return self.key.partition(".")[0].partition("-")[0]  # After the dash is what a turn follows.
+
+    @property
     def finished(self) -> bool:
         return self.form not in ("open", "retry")
 

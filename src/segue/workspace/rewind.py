@@ -22,12 +22,8 @@ class Rewind:
     def __init__(self, tracker: Tracker, doomed: Sequence[Record], current: Callable[[], dict[int, Record]]) -> None:
         self._tracker, self._current = tracker, current
         self._doomed = {record.id: record for record in doomed}
-        while more := [id for site in self._sites() for id in self._fall_with(site) if id not in self._doomed]:
-            records = current()
-            # Whatever came after one of these in its own branch can never be replayed again.
-            first = {id(records[each].node): each for each in sorted(more, reverse=True)}
-            later = (each for each in records.values() if each.id >= first.get(id(each.node), each.id + 1))
-            self._doomed |= {record.id: record for record in later if record.mode != "once"}
+        while more := {id for site in self._sites() for id in self._fall_with(site) if id not in self._doomed}:
+            self._doomed |= {record.id: record for record in _from(more, current())}
         self.records = list(self._doomed.values())
         self.patch, self.paths, self.conflicts = "", list[str](), list[str]()
         for site in self._sites():
@@ -138,6 +134,22 @@ class Rewind:
                 tree = site.repo.carry(site.repo.tree_of(tip), merge.before, merge.after)[0]
                 tip = notes["heads"][str(merge.start)] = site.store.anchor(site.repo.commit(tree, tip, merge.message))
         return notes
+
+
+def _from(ids: set[int], records: dict[int, Record]) -> Iterator[Record]:
+    """These steps, and whatever comes after one in its own branch, as that can never be replayed again."""
+    first = {records[id].node: id for id in sorted(ids, reverse=True)}
+    own = [each for each in records.values() if each.node in first and each.mode != "once"]
+    # An edit can add a reading step ahead of older ones. Then its id is higher, and only its place tells.
+    earlier = {(each.node, each.place) for each in own if each.id <= first[each.node]}
+    for node, id in first.items():
+        for place, children in node.opened_at.items():
+            if any(record.id < id for child in children for record in child.records()):
+                earlier.add((node, place))
+    for each in own:
+        is_ahead = each.mode == "read" and (each.node, each.place) in earlier
+        if each.id in ids or (each.id > first[each.node] and not is_ahead):
+            yield each
 
 
 def start_afresh(site: Site, changes: Sequence[Change]) -> None:
